@@ -1,0 +1,6 @@
+//! The types that the hooks and user space share.
+#![no_std]
+
+mod marks;
+
+pub use marks::{Marks, Place};

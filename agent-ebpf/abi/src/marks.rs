@@ -1,0 +1,29 @@
+//! What a gate remembers about a file, so that each thing asks once.
+
+use bytemuck::{Pod, Zeroable};
+
+bitflags::bitflags! {
+    /// The calls on a file that are routine. Leave to edit is not leave to delete.
+    #[repr(transparent)]
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+    pub struct Marks: u8 {
+        const WRITE = 1 << 0;
+        const DELETE = 1 << 1;
+        const RENAME = 1 << 2;
+        const CHMOD = 1 << 3;
+        const TOUCH = 1 << 4;
+        const READ = 1 << 5;
+    }
+}
+
+bitflags::bitflags! {
+    /// What is routine for the names directly inside a directory.
+    #[repr(transparent)]
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+    pub struct Place: u8 {
+        /// Creating a name that is not watched.
+        const OPEN = 1 << 0;
+        /// Anything, whatever the name and whoever made the file.
+        const DISPOSABLE = 1 << 1;
+    }
+}

@@ -1,0 +1,1 @@
+//! Turns a call into the actions that the policy decides.

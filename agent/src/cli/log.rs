@@ -1,0 +1,14 @@
+//! The command that reads the audit log.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+#[derive(clap::Subcommand)]
+pub enum Command {}
+
+impl Command {
+    pub fn run(self) -> Result<ExitCode> {
+        match self {}
+    }
+}

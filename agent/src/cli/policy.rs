@@ -1,0 +1,14 @@
+//! Commands on policies.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+#[derive(clap::Subcommand)]
+pub enum Command {}
+
+impl Command {
+    pub fn run(self) -> Result<ExitCode> {
+        match self {}
+    }
+}

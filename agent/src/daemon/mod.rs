@@ -1,0 +1,1 @@
+//! The root side of the eBPF gate.

@@ -1,0 +1,1 @@
+//! The static limits of a sandbox, and its launch.

@@ -1,0 +1,1 @@
+//! The eBPF gate, as the supervisor sees it.

@@ -1,0 +1,1 @@
+//! The seccomp gate: holds without root.

@@ -1,0 +1,1 @@
+//! How a person sees and answers holds.

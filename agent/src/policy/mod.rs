@@ -1,0 +1,1 @@
+//! Files in, validated rules out, and a pure decision.

@@ -1,0 +1,1 @@
+//! Decides one sandbox's calls.

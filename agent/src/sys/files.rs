@@ -1,0 +1,1 @@
+//! Raw calls on files.

@@ -1,0 +1,8 @@
+//! Every `unsafe` block in user space, behind safe functions.
+#![allow(unsafe_code)]
+
+pub mod bpf;
+pub mod files;
+pub mod notify;
+pub mod process;
+pub mod terminal;

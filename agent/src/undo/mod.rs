@@ -1,0 +1,1 @@
+//! Saves what a sandbox changes, and puts it back.
