@@ -1,1 +1,18 @@
-//! The static limits of a sandbox, and its launch.
+//! What is set up before the command starts and stays in force whatever dies: Landlock, a seccomp filter, no
+//! privileges, and limits. [`Launch::spawn`] puts them together.
+
+mod cgroup;
+mod command;
+mod files;
+mod filter;
+mod keeper;
+mod launch;
+mod mark;
+mod refusals;
+mod user;
+
+pub use cgroup::{DelegatedCgroup, Limits, cgroup2_mount};
+pub use files::{Floor, landlock_abi};
+pub use launch::{Exit, Killer, Launch, Paused, Running, Terminal};
+pub use mark::{GATE_THREAD, is_sandboxed};
+pub use user::{become_invoking_user, invoking_uid};
