@@ -46,6 +46,8 @@ bitflags::bitflags! {
         const UNIX = 1 << 21;
         /// The sandbox has read a secret file.
         const AFTER_SECRET = 1 << 22;
+        /// Another name for a guarded path: where its symlink leads, a hard link to it, or under `core.hooksPath`.
+        const ALIAS = 1 << 23;
     }
 }
 

@@ -17,8 +17,8 @@
 //! | open to read | it is not code that an interpreter loads, and [`Watch::secrets`] does not match the name of an older file |
 //! | connect, send | an earlier [`Leave::repeat`] covers the address for this image |
 //!
-//! Marks on a file that is not the sandbox's own hold only for the image that they were given to, and only until a
-//! directory is renamed.
+//! Marks on a file that is not the sandbox's own hold only for the image that they were given to. They and all
+//! places are forgotten when the supervisor allows a directory to be renamed.
 
 mod call;
 pub mod ebpf;

@@ -19,8 +19,8 @@ pub enum Verdict {
 /// What becomes routine along with an allowed call. The default allows that one call and nothing more.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Leave {
-    /// Added to the file that the call is about. For the source of a rename or a link that is the sandbox's own, they
-    /// replace its marks, since its new name may be guarded.
+    /// Added to the file that the call is about. For the source of a rename or a link they replace its marks, since
+    /// its new name may be guarded. The other side of an exchange loses its marks.
     pub marks: Marks,
     /// The marks of the file that a create makes.
     pub created: Marks,
