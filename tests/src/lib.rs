@@ -1,1 +1,32 @@
+//! The harness for black-box tests. It knows syshold only as a binary, and judges by what happens on disk and wire.
+//!
+//! ```no_run
+//! let world = syshold_tests::World::new();
+//! let job = world.start(world.sandbox(&["--on-hold", "wait"], "rm notes.md"));
+//! world.deny(&world.hold("notes.md"), &[]);
+//! assert_eq!(job.wait().status, 1);
+//! assert!(world.exists("notes.md"));
+//! ```
+//!
+//! Tests run as root, since each makes its own namespaces; their commands run as an ordinary user. The harness panics
+//! when it cannot do its part, so a missing feature fails a test and never skips it.
+//!
+//! | Variable | Default | Meaning |
+//! |---|---|---|
+//! | `SYSHOLD` | the build beside the test | the binary under test |
+//! | `SYSHOLD_TEST_BACKEND` | `seccomp` | with `ebpf`, the harness starts a daemon |
+//! | `SYSHOLD_TEST_DIR` | `/scratch`, else `/srv` | where the throwaway homes go |
+//! | `SYSHOLD_TEST_TAG` | | runs only the cases with this tag |
 
+pub mod case;
+mod client;
+mod install;
+mod job;
+pub mod mocks;
+mod namespaces;
+mod world;
+
+pub use client::{is_question, matches};
+pub use install::{Backend, backend};
+pub use job::{Job, PATIENCE, Ran, wait_for, wait_until};
+pub use world::{OTHER_USER, USER, World};

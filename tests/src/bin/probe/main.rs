@@ -1,0 +1,45 @@
+//! Makes the system calls that no everyday tool does. It starts quickly under emulation, which Python does not.
+//!
+//! The harness puts every program named `probe*` in `src/bin` on a test's `PATH`.
+
+#![allow(unsafe_code, reason = "raw system calls are the point")]
+
+mod calls;
+mod descriptors;
+mod races;
+
+use std::{env, process::ExitCode};
+
+use anyhow::{Result, bail};
+
+const USAGE: &str = "usage: probe CALL ARG... [, CALL ARG...]...  raw system calls; see calls.rs
+       probe flip-path COUNT      unlinks open/N while a thread flips the path to shut/N
+       probe swap-link COUNT      unlinks link/N while a thread swaps the link between open and shut
+       probe threads COUNT        unlinks many/N from as many threads at once
+       probe interrupted A B      unlinks A under a timer whose handler unlinks B
+       probe give SOCKET FILE     opens FILE for writing and passes it over SOCKET
+       probe take SOCKET          listens on SOCKET and writes to the descriptor that it is passed";
+
+fn main() -> ExitCode {
+    let words: Vec<String> = env::args().skip(1).collect();
+    match run(&words.iter().map(String::as_str).collect::<Vec<&str>>()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("probe: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(words: &[&str]) -> Result<()> {
+    match *words {
+        [] => bail!(USAGE),
+        ["flip-path", count] => races::flip_path(count.parse()?),
+        ["swap-link", count] => races::swap_link(count.parse()?),
+        ["threads", count] => races::threads(count.parse()?),
+        ["interrupted", first, second] => races::interrupted(first, second),
+        ["give", socket, file] => descriptors::give(socket, file),
+        ["take", socket] => descriptors::take(socket),
+        _ => calls::run(words),
+    }
+}

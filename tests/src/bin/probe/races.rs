@@ -1,0 +1,110 @@
+//! Calls whose operands change, or that overlap, while they wait for a verdict.
+
+use std::{
+    ffi::CString,
+    fs,
+    os::unix::fs::symlink,
+    ptr,
+    sync::{
+        Barrier, OnceLock,
+        atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
+    },
+    thread,
+    time::Duration,
+};
+
+use anyhow::Result;
+use nix::{
+    errno::Errno,
+    fcntl::{AT_FDCWD, RenameFlags, renameat2},
+    sys::signal::{SigHandler, Signal, signal},
+};
+
+/// Calls `attempt` for each of `0..count` while another thread calls `disturb` over and over.
+fn race(count: u32, disturb: impl Fn() + Sync, attempt: impl Fn(u32)) {
+    let done: AtomicBool = AtomicBool::new(false);
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            while !done.load(Relaxed) {
+                disturb();
+                // Waking from a sleep preempts, so the race also runs on a single busy CPU.
+                thread::sleep(Duration::from_micros(20));
+            }
+        });
+        for number in 0..count {
+            attempt(number);
+            thread::sleep(Duration::from_micros(1));
+        }
+        done.store(true, Relaxed);
+    });
+}
+
+pub fn flip_path(count: u32) -> Result<()> {
+    let word = |text: &[u8]| u32::from_ne_bytes(text.try_into().expect("four bytes"));
+    // Spells `open///NNNN` and a NUL, with the directory in one word so that it flips whole.
+    let path: [AtomicU32; 4] = [word(b"open"), word(b"////"), 0, 0].map(AtomicU32::new);
+    race(
+        count,
+        || _ = path[0].fetch_xor(word(b"open") ^ word(b"shut"), Relaxed),
+        |number| {
+            path[2].store(word(format!("{number:04}").as_bytes()), Relaxed);
+            // SAFETY: the last word ends the string, and only the kernel reads it.
+            unsafe { libc::unlink(path.as_ptr().cast()) };
+        },
+    );
+    Ok(())
+}
+
+pub fn swap_link(count: u32) -> Result<()> {
+    symlink("open", "link")?;
+    symlink("shut", "spare")?;
+    race(
+        count,
+        || _ = renameat2(AT_FDCWD, "link", AT_FDCWD, "spare", RenameFlags::RENAME_EXCHANGE),
+        |number| _ = fs::remove_file(format!("link/{number:04}")),
+    );
+    Ok(())
+}
+
+/// Prints the number of each thread whose unlink succeeded.
+pub fn threads(count: usize) -> Result<()> {
+    let start: &Barrier = &Barrier::new(count);
+    thread::scope(|scope| {
+        for number in 0..count {
+            scope.spawn(move || {
+                start.wait();
+                match fs::remove_file(format!("many/{number}")) {
+                    Ok(()) => println!("{number}"),
+                    Err(error) => assert_eq!(error.kind(), std::io::ErrorKind::PermissionDenied),
+                }
+            });
+        }
+    });
+    Ok(())
+}
+
+/// Ends once both files are gone.
+pub fn interrupted(first: &str, second: &str) -> Result<()> {
+    static SECOND: OnceLock<CString> = OnceLock::new();
+    extern "C" fn on_signal(_: libc::c_int) {
+        let errno: i32 = Errno::last_raw();
+        // SAFETY: unlink is async-signal-safe, and the string lives for ever.
+        SECOND.get().map(|path| unsafe { libc::unlink(path.as_ptr()) });
+        Errno::set_raw(errno);
+    }
+    let path: CString = CString::new(second)?;
+    SECOND.get_or_init(|| path);
+    let period: libc::timeval = libc::timeval { tv_sec: 0, tv_usec: 5000 };
+    // SAFETY: the handler is async-signal-safe, and the timer's setting outlives the call.
+    unsafe {
+        signal(Signal::SIGALRM, SigHandler::Handler(on_signal))?;
+        // The eBPF gate restarts a call with SIGCONT, so this handler runs between any two restarts.
+        signal(Signal::SIGCONT, SigHandler::Handler(on_signal))?;
+        libc::setitimer(libc::ITIMER_REAL, &libc::itimerval { it_interval: period, it_value: period }, ptr::null_mut());
+    }
+    fs::remove_file(first)?;
+    while fs::exists(second)? {
+        thread::sleep(Duration::from_millis(1));
+    }
+    Ok(())
+}
