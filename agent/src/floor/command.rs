@@ -1,6 +1,6 @@
 //! The command's side of the launch: from the fork to the exec. Nothing here may allocate.
 
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
 use nix::{
     errno::Errno,
@@ -13,10 +13,7 @@ use nix::{
 };
 
 use super::{Floor, Terminal, mark};
-use crate::sys::{
-    process::{self, Image},
-    terminal,
-};
+use crate::sys::process::{self, Image};
 
 /// What was being done when the launch failed.
 #[derive(Clone, Copy)]
@@ -132,12 +129,15 @@ impl Command<'_> {
     }
 
     fn detach(&self) -> nix::Result<()> {
-        unistd::setsid()?;
-        if let Some(Terminal { pty, replaces: [input, output, error] }) = self.terminal {
-            terminal::control(pty.as_fd())?;
+        if let Some(Terminal { pty, replaces: [input, output, error], .. }) = self.terminal {
+            // The leader has made the session, and we are its foreground job.
+            unistd::setpgid(unistd::getpid(), unistd::getpid())?;
+            unistd::tcsetpgrp(pty, unistd::getpid())?;
             input.then(|| unistd::dup2_stdin(pty)).transpose()?;
             output.then(|| unistd::dup2_stdout(pty)).transpose()?;
             error.then(|| unistd::dup2_stderr(pty)).transpose()?;
+        } else {
+            unistd::setsid()?;
         }
         process::close_all_on_exec()?;
         // The supervisor is not dumpable, and a gate must be able to read the arguments of our first exec.

@@ -19,7 +19,10 @@ use nix::{
     unistd::{self, Pid},
 };
 
-use super::command::{Command, Step};
+use super::{
+    command::{Command, Step},
+    leader,
+};
 use crate::sys::process;
 
 struct Keeper<'a> {
@@ -60,13 +63,17 @@ impl<'a> Keeper<'a> {
         // While we or the command held the supervisor's own descriptors, nobody would see them close when it dies.
         let [own, channel, ruleset]: [RawFd; 3] =
             [supervisor, command.channel, command.floor.ruleset()].map(|descriptor| descriptor.as_raw_fd());
-        let pty: RawFd = command.terminal.map_or(own, |terminal| terminal.pty.as_raw_fd());
-        process::close_all_but([0, 1, 2, own, channel, ruleset, pty])?;
+        let [pty, stops]: [RawFd; 2] =
+            command.terminal.map_or([own; 2], |terminal| [terminal.pty.as_raw_fd(), terminal.stops.as_raw_fd()]);
+        process::close_all_but([0, 1, 2, own, channel, ruleset, pty, stops])?;
 
         // All that killing takes is acquired before there is anything to kill.
         let endings: SignalFd = SignalFd::with_flags(&Signal::SIGCHLD.into(), SfdFlags::SFD_NONBLOCK)?;
         let children: OwnedFd = fcntl::open(c"/proc/thread-self/children", OFlag::O_RDONLY, Mode::empty())?;
-        let command: Pid = process::fork(|| command.run())?;
+        let command: Pid = match command.terminal {
+            Some(terminal) => leader::start(command, terminal)?,
+            None => process::fork(|| command.run())?,
+        };
         let _ = process::close_all_but([own, endings.as_raw_fd(), children.as_raw_fd()]);
         Ok(Self { supervisor, endings, children, command, status: None })
     }
@@ -83,7 +90,7 @@ impl<'a> Keeper<'a> {
                     break;
                 }
                 // The command is not reaped yet, so its pid, which is also its process group's, is still its own.
-                signal::killpg(self.command, Signal::try_from(i32::from(order[0]))?)?;
+                let _ = signal::killpg(self.command, Signal::try_from(i32::from(order[0]))?);
             }
             self.endings.read_signal()?;
             while self.reap(false) {}

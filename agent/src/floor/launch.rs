@@ -55,6 +55,8 @@ pub struct Terminal {
     pub pty: OwnedFd,
     /// Which of stdin, stdout and stderr it stands in for.
     pub replaces: [bool; 3],
+    /// A pipe that gets a byte each time the command stops, as after Ctrl-Z.
+    pub stops: OwnedFd,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -7,6 +7,7 @@ mod files;
 mod filter;
 mod keeper;
 mod launch;
+mod leader;
 mod mark;
 mod refusals;
 mod user;

@@ -1,18 +1,22 @@
 //! Forking, confining and replacing a process.
 //!
-//! Nothing here allocates or takes a lock, except [`Image::new`] and [`set_variable`], so the rest may run between `fork`
-//! and `exec`.
+//! What the keeper and the command call between `fork` and `exec` neither allocates nor takes a lock.
 
 use std::{
     ffi::{CString, OsStr, c_char, c_int, c_long, c_uint},
-    os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
+    os::{
+        fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
+        unix::process::CommandExt,
+    },
     panic::{self, AssertUnwindSafe},
+    process::Command,
     ptr,
 };
 
 use nix::{
     Result,
     errno::Errno,
+    sys::signal::SigSet,
     unistd::{self, ForkResult, Pid},
 };
 
@@ -128,6 +132,12 @@ fn adopt(descriptor: c_long) -> OwnedFd {
 pub fn set_variable(name: &str, value: &OsStr) {
     // SAFETY: the one caller runs at start-up, before the supervisor has threads.
     unsafe { std::env::set_var(name, value) }
+}
+
+/// Keeps the signals that the supervisor blocks from staying blocked in a command that it runs.
+pub fn with_no_signal_blocked(command: &mut Command) -> &mut Command {
+    // SAFETY: setting the mask is async-signal-safe.
+    unsafe { command.pre_exec(|| Ok(SigSet::empty().thread_set_mask()?)) }
 }
 
 /// The arguments of an `exec`, laid out before the fork.

@@ -1,0 +1,120 @@
+//! The supervisor's one handle on everything that faces a person.
+
+use std::{
+    io::{self, IsTerminal, Write},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+        mpsc::{self, Receiver, SyncSender},
+    },
+    thread::{self, JoinHandle},
+};
+
+use anyhow::{Context, Result};
+
+use super::{Answer, Hold, HoldId, Status, board::Board, control::Server, notify::Notifier, relay};
+use crate::{
+    floor::Terminal,
+    state::{Dirs, SandboxId},
+};
+
+/// Lines that may wait for a slow reader of stderr. Further ones are counted and dropped.
+const QUEUED_LINES: usize = 1024;
+
+/// Drop it after the sandbox has died: that shows the last output and gives the terminal back.
+pub struct Desk {
+    board: Arc<Board>,
+    notifier: Option<Notifier>,
+    terminal: Option<Terminal>,
+    relay: Option<relay::Handle>,
+    lines: Option<SyncSender<String>>,
+    dropped_lines: AtomicUsize,
+    /// Writes the lines when the relay does not.
+    printer: Option<JoinHandle<()>>,
+    _server: Server,
+}
+
+impl Desk {
+    /// Starts listening for answers and, if stdio has a terminal, makes the sandbox's pty. With `prompt`, holds are also
+    /// asked on that terminal. `on_answer` is called from another thread, at most once for each hold.
+    pub fn open(
+        dirs: &Dirs,
+        sandbox: &SandboxId,
+        prompt: bool,
+        on_answer: impl Fn(HoldId, Answer) + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let board: Arc<Board> = Arc::new(Board::new(on_answer));
+        let server: Server = Server::start(dirs, sandbox, Arc::clone(&board))?;
+        let (lines, queue): (SyncSender<String>, Receiver<String>) = mpsc::sync_channel(QUEUED_LINES);
+        // On a terminal the lines go through the relay, which keeps them off the prompt.
+        let (relayed, printed) = if io::stderr().is_terminal() { (Some(queue), None) } else { (None, Some(queue)) };
+        let (relay, terminal) =
+            relay::start(Arc::clone(&board), prompt, relayed).context("cannot make the sandbox's terminal")?.unzip();
+        let printer: Option<JoinHandle<()>> = printed.map(|queue| thread::spawn(|| print(queue)));
+        let dropped_lines: AtomicUsize = AtomicUsize::new(0);
+        Ok(Self { board, notifier: None, terminal, relay, lines: Some(lines), dropped_lines, printer, _server: server })
+    }
+
+    /// Has this command run for each hold, with the hold as JSON on its stdin. An empty one does nothing.
+    pub fn notify_with(&mut self, argv: Vec<String>) {
+        self.notifier = self.lines.clone().filter(|_| !argv.is_empty()).map(|lines| Notifier::new(argv, lines));
+    }
+
+    /// For the launch.
+    pub fn take_terminal(&mut self) -> Option<Terminal> {
+        self.terminal.take()
+    }
+
+    pub fn post(&self, hold: Hold) {
+        // On the board first, so that a notify command can answer at once.
+        self.board.holds().push(hold.clone());
+        self.wake();
+        if let Some(notifier) = &self.notifier {
+            notifier.tell(hold);
+        }
+    }
+
+    /// Takes down a hold that needs no answer any more. An answer that was already on its way may still arrive.
+    pub fn withdraw(&self, id: HoldId) {
+        self.board.withdraw(id);
+        self.wake();
+    }
+
+    pub fn update(&self, change: impl FnOnce(&mut Status)) {
+        change(&mut self.board.status());
+    }
+
+    /// Writes a line on stderr, soon. Never blocks.
+    pub fn say(&self, line: &str) {
+        if self.lines.as_ref().is_some_and(|lines| lines.try_send(line.to_owned()).is_err()) {
+            self.dropped_lines.fetch_add(1, Ordering::Relaxed);
+        }
+        self.wake();
+    }
+
+    fn wake(&self) {
+        if let Some(relay) = &self.relay {
+            relay.wake();
+        }
+    }
+}
+
+impl Drop for Desk {
+    fn drop(&mut self) {
+        self.board.holds().clear();
+        (self.notifier, self.lines, self.relay) = (None, None, None);
+        if let Some(printer) = self.printer.take() {
+            let _ = printer.join();
+        }
+        if let count @ 1.. = *self.dropped_lines.get_mut() {
+            let _ = writeln!(io::stderr(), "syshold: {count} lines were not shown; `syshold log` has every decision");
+        }
+    }
+}
+
+fn print(queue: Receiver<String>) {
+    for line in queue {
+        // One write, so that the sandbox's own output cannot land inside the line.
+        let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+    }
+}
