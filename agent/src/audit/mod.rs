@@ -1,1 +1,25 @@
-//! The hash-chained record of a run.
+//! The hash-chained record of a run: one JSON object a line.
+
+mod chain;
+mod lineages;
+mod reader;
+mod record;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+use std::path::PathBuf;
+
+pub use reader::{Damage, Reader, Verified, read, verify};
+pub use record::{Decision, End, Entry, Exec, Judgement, Loaded, Record, Start};
+pub use writer::{Log, is_being_written};
+
+use crate::state::{Dirs, SandboxId};
+
+/// The format's version, which every line carries as `v`.
+const VERSION: u32 = 1;
+
+/// Where a run's log is.
+pub fn path(dirs: &Dirs, id: &SandboxId) -> PathBuf {
+    dirs.sandbox(id).join("audit.jsonl")
+}

@@ -6,6 +6,7 @@ use crate::gate::{Entry, Object};
 ///
 /// Changes to the sandbox's own files may be given too; they save nothing. Nothing inside a disposable place is given.
 #[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "a change lives only until its call is answered")]
 pub enum Change {
     /// A file, directory or symlink will be made under this name.
     Create(Entry),

@@ -1,0 +1,180 @@
+//! What a log says.
+
+use std::{ffi::OsString, path::PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    action::{Action, Decider, Digest, Facts, Kind, Lineage, Outcome, Ruling, Target, Tier},
+    gate::Backend,
+    text,
+};
+
+/// A record with its place in the log, as `syshold log --json` prints it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry<L = Lineage> {
+    pub v: u32,
+    pub seq: u64,
+    /// RFC 3339, in UTC. The clock can step, so only `seq` gives the order.
+    pub time: String,
+    #[serde(flatten)]
+    pub record: Record<L>,
+}
+
+/// `L` is the form of a decision's lineage, which is abridged on disk.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "lowercase")]
+pub enum Record<L = Lineage> {
+    Start(Start),
+    Exec(Exec),
+    Script(Loaded),
+    Decision(Decision<L>),
+    /// This many reports of routine events were dropped.
+    Gap {
+        lost: u64,
+    },
+    /// `message` is already escaped.
+    Note {
+        message: String,
+    },
+    End(End),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Start {
+    #[serde(with = "text::list")]
+    pub argv: Vec<OsString>,
+    #[serde(with = "text::field")]
+    pub workspace: PathBuf,
+    /// None for an undo, which is recorded as a run but has no sandbox.
+    pub backend: Option<Backend>,
+    pub mode: String,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub dry_run: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub profile: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub task: Option<String>,
+}
+
+/// A program started.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Exec {
+    /// Names this exec within the log.
+    pub image: u64,
+    /// The `image` of the program that caused it; 0 for the command itself.
+    pub parent: u64,
+    pub pid: u32,
+    #[serde(with = "text::field")]
+    pub exe: PathBuf,
+    #[serde(with = "text::list")]
+    pub argv: Vec<OsString>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub argv_cut: bool,
+}
+
+/// An interpreter loaded a script.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Loaded {
+    pub image: u64,
+    #[serde(with = "text::field")]
+    pub path: PathBuf,
+    pub sha256: Digest,
+}
+
+/// One action, with all that the policy saw of it, and what became of it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Decision<L = Lineage> {
+    pub action: Kind,
+    pub target: Target,
+    pub facts: Facts,
+    pub tier: Tier,
+    pub rule: String,
+    pub reason: String,
+    pub outcome: Outcome,
+    pub by: Decider,
+    /// The actor's [`Exec::image`].
+    pub image: u64,
+    /// What a person said when denying, or why the action cannot be undone. Already escaped.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub judge: Option<Judgement>,
+    pub lineage: L,
+}
+
+impl Decision {
+    pub fn new(action: &Action, ruling: &Ruling, outcome: Outcome, by: Decider, image: u64, lineage: Lineage) -> Self {
+        Self {
+            action: action.kind,
+            target: action.target.clone(),
+            facts: action.facts,
+            tier: ruling.tier,
+            rule: ruling.rule.clone(),
+            reason: ruling.reason.clone(),
+            outcome,
+            by,
+            image,
+            message: None,
+            judge: None,
+            lineage,
+        }
+    }
+
+    /// The action as the policy saw it, to decide it again.
+    pub fn to_action(&self) -> Action {
+        Action { kind: self.action, target: self.target.clone(), facts: self.facts }
+    }
+}
+
+/// What the judge made of an action.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Judgement {
+    /// The model that answered; None if none did.
+    pub model: Option<String>,
+    /// False means that a person is asked.
+    pub allow: bool,
+    /// The model's reason, or why there is no answer. Already escaped.
+    pub reason: String,
+    /// Why each model before this one gave no answer. Already escaped.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failures: Vec<String>,
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+    pub usd: f64,
+    pub milliseconds: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct End {
+    /// The status with which syshold exits.
+    pub status: u8,
+}
+
+impl<L> Record<L> {
+    /// The same record with its lineage, if it has one, in another form.
+    pub(super) fn convert<M, E>(self, convert: impl FnOnce(L) -> Result<M, E>) -> Result<Record<M>, E> {
+        Ok(match self {
+            Self::Start(start) => Record::Start(start),
+            Self::Exec(exec) => Record::Exec(exec),
+            Self::Script(script) => Record::Script(script),
+            Self::Gap { lost } => Record::Gap { lost },
+            Self::Note { message } => Record::Note { message },
+            Self::End(end) => Record::End(end),
+            Self::Decision(decision) => Record::Decision(Decision {
+                action: decision.action,
+                target: decision.target,
+                facts: decision.facts,
+                tier: decision.tier,
+                rule: decision.rule,
+                reason: decision.reason,
+                outcome: decision.outcome,
+                by: decision.by,
+                image: decision.image,
+                message: decision.message,
+                judge: decision.judge,
+                lineage: convert(decision.lineage)?,
+            }),
+        })
+    }
+}
