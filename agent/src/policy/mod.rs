@@ -1,1 +1,110 @@
 //! Files in, validated rules out, and a pure decision.
+//!
+//! [`Policy::load`] does all the reading: `layers` finds the files, `source` follows `extends`, `document` parses each
+//! and `merge` combines them. After that, nothing that a policy is asked looks at the disk.
+
+mod builtin;
+mod diagnostic;
+mod document;
+mod environment;
+mod files;
+mod layers;
+mod merge;
+mod mirrors;
+mod pattern;
+mod rule;
+mod rules;
+mod settings;
+mod source;
+mod trust;
+mod value;
+mod watch;
+
+use std::{env, net::IpAddr, path::Path};
+
+use anyhow::{Context, Result};
+
+pub use layers::Sources;
+pub use rules::Match;
+pub use settings::{Api, Judge, Limits, Settings};
+pub use trust::{WORKSPACE_POLICY, distrust, trust};
+
+use self::{
+    layers::{HOST_POLICY, Layers},
+    pattern::{Glob, List, Places},
+};
+use crate::{
+    action::{Action, Lineage, Ruling},
+    state::Dirs,
+    text::Escaped,
+};
+
+#[derive(Debug)]
+pub struct Policy {
+    rules: rules::Rules,
+    files: files::Files,
+    scripts: document::Scripts,
+    git_keys: List<Glob>,
+    environment: environment::Environment,
+    settings: Settings,
+    places: Places,
+    warnings: Vec<String>,
+}
+
+impl Policy {
+    /// Reads every layer.
+    pub fn load(sources: &Sources, dirs: &Dirs, workspace: &Path) -> Result<Self> {
+        let places: Places = places(dirs, workspace)?;
+        let layers: Layers = Layers::read(sources, dirs, &places.workspace, Path::new(HOST_POLICY))?;
+        let mut policy: Self = Self::merge(layers, places);
+        if sources.no_network {
+            policy.deny_network();
+        }
+        policy.settings.check()?;
+        Ok(policy)
+    }
+
+    /// Reads one file or built-in policy and what it extends, and no other layer.
+    pub fn load_alone(name: &Path, dirs: &Dirs, workspace: &Path) -> Result<Self> {
+        let policy: Self = Self::merge(Layers::alone(name, dirs)?, places(dirs, workspace)?);
+        policy.settings.check()?;
+        Ok(policy)
+    }
+
+    pub fn decide(&self, action: &Action, lineage: &Lineage) -> Ruling {
+        self.rules.decide(action, None, lineage)
+    }
+
+    /// Decides a connection to a name again, now that the name is known to stand for `answer`.
+    pub fn decide_resolved(&self, action: &Action, answer: IpAddr, lineage: &Lineage) -> Ruling {
+        self.rules.decide(action, Some(answer.to_canonical()), lineage)
+    }
+
+    /// Every rule that matches an action, layer by layer, in the order in which they are written.
+    pub fn matches(&self, action: &Action, lineage: &Lineage) -> Vec<Match<'_>> {
+        self.rules.matches(action, lineage)
+    }
+
+    /// Whether giving a git key, written `section.subsection.name`, this value can make git run a program.
+    pub fn runs_programs(&self, key: &str, value: &[u8]) -> bool {
+        let key: String = key.to_ascii_lowercase();
+        let setting: String = format!("{key}={}", String::from_utf8_lossy(value));
+        self.git_keys.lists(|glob| glob.matches(&key) || glob.matches(&setting))
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// What was ignored, in lines that are safe to print.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+}
+
+/// Targets have their symlinks resolved, so the places that rules start from must have too.
+fn places(dirs: &Dirs, workspace: &Path) -> Result<Places> {
+    let resolve =
+        |path: &Path| pattern::resolve_existing(path).with_context(|| format!("cannot resolve {}", Escaped::new(path)));
+    Ok(Places { home: resolve(&dirs.home)?, workspace: resolve(workspace)?, variables: env::vars_os().collect() })
+}

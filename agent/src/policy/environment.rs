@@ -1,0 +1,37 @@
+//! Which variables reach the sandbox.
+
+use std::ffi::{OsStr, OsString};
+
+use super::{
+    Policy, mirrors,
+    pattern::{Glob, List},
+};
+
+#[derive(Debug, Default)]
+pub struct Environment {
+    pub remove: List<Glob>,
+    pub keep: List<Glob>,
+    /// Removed by a layer that only tightens, whatever `keep` says.
+    pub forbidden: List<Glob>,
+}
+
+impl Policy {
+    /// The variables less those that look like secrets, and less the judges' keys.
+    pub fn environment(&self, variables: impl IntoIterator<Item = (OsString, OsString)>) -> Vec<(OsString, OsString)> {
+        variables.into_iter().filter(|(name, value)| self.passes(name, value)).collect()
+    }
+
+    fn passes(&self, name: &OsStr, value: &OsStr) -> bool {
+        let Environment { remove, keep, forbidden } = &self.environment;
+        let is_judges_key: bool =
+            self.settings.judges.iter().filter_map(|judge| judge.key_env.as_deref()).any(|key| key == name);
+        let looks_secret = || is_listed(remove, name) || mirrors::has_login_in_url(&value.to_string_lossy());
+        !is_judges_key && !is_listed(forbidden, name) && (is_listed(keep, name) || !looks_secret())
+    }
+}
+
+/// A pattern in upper case also matches other cases: npm reads `npm_config__authToken`.
+pub fn is_listed(list: &List<Glob>, name: &OsStr) -> bool {
+    let upper: OsString = name.to_ascii_uppercase();
+    list.lists(|glob| glob.matches(&upper) || glob.matches(name))
+}

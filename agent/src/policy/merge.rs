@@ -1,0 +1,97 @@
+//! Makes one policy of the files of every layer.
+
+use std::mem::take;
+
+use super::{
+    Policy,
+    document::Document,
+    layers::Layers,
+    mirrors::Mirrors,
+    pattern::{List, PathGlob, Places},
+    rule::{CHANGES, Rule},
+    rules::{self, Layer, Placed, Rules},
+    source::Part,
+};
+use crate::action::{Kind, Tier};
+
+impl Policy {
+    pub(super) fn merge(layers: Layers, places: Places) -> Self {
+        let Layers { mut main, mut host, mut untrusted, warnings } = layers;
+        let mut first: Layer = layer("policy", &mut main, &places);
+        first.rules.insert(0, Placed { rule: rules::unmatched(), place: "built in".to_owned() });
+        let decided: Vec<Layer> = vec![
+            first,
+            layer("host", &mut host, &places),
+            layer("untrusted workspace", &mut untrusted, &places),
+            own_files_layer(&main),
+        ];
+        let mut policy: Self = Self {
+            rules: Rules { layers: decided, mirrors: Vec::new(), guarded_ports: Vec::new() },
+            files: Default::default(),
+            scripts: Default::default(),
+            git_keys: List::default(),
+            environment: Default::default(),
+            settings: Default::default(),
+            places,
+            warnings,
+        };
+        main.iter_mut().for_each(|part| policy.apply(&mut part.document));
+        host.iter().for_each(|part| policy.settings.constrain(&part.document));
+        host.iter_mut().chain(&mut untrusted).for_each(|part| policy.tighten(&mut part.document));
+        policy
+    }
+
+    fn apply(&mut self, file: &mut Document) {
+        self.settings.apply(file);
+        self.files.apply(file, &self.places);
+        self.git_keys.append(take(&mut file.git.runs_programs));
+        self.scripts.shells.append(take(&mut file.scripts.shells));
+        self.scripts.interpreters.append(take(&mut file.scripts.interpreters));
+        self.scripts.code.append(take(&mut file.scripts.code));
+        self.environment.remove.append(take(&mut file.environment.remove));
+        self.environment.keep.append(take(&mut file.environment.keep));
+        self.rules.guarded_ports.append(&mut file.network.guarded_ports);
+
+        let mut mirrors: Mirrors = Mirrors::default();
+        mirrors.add(&file.network, &self.places);
+        self.rules.mirrors.extend(mirrors.hosts);
+        self.files.read.extend(mirrors.readable);
+    }
+
+    fn tighten(&mut self, file: &mut Document) {
+        self.settings.tighten(file);
+        self.files.secrets.widen(take(&mut file.files.secrets));
+        self.environment.forbidden.widen(take(&mut file.environment.remove));
+    }
+
+    pub(super) fn deny_network(&mut self) {
+        let reason: &str = "`--network none` leaves only the sandbox's own listeners";
+        let rule: Rule = Rule::blanket("network-none", &[Kind::Connect, Kind::Listen], Tier::Deny, reason);
+        self.rules.layers[0].rules.push(Placed { rule, place: "--network none".to_owned() });
+    }
+}
+
+/// Takes the rules out of these files.
+fn layer(name: &'static str, parts: &mut [Part], places: &Places) -> Layer {
+    let mut rules: Vec<Placed> = Vec::new();
+    for Part { source, document } in parts {
+        let (mut line, mut counted): (usize, usize) = (1, 0);
+        for written in take(&mut document.rule) {
+            let start: usize = written.span().start.max(counted);
+            line += source.text[counted..start].matches('\n').count();
+            counted = start;
+            let mut rule: Rule = written.into_inner();
+            rule.bind(places);
+            rules.push(Placed { rule, place: format!("{}:{line}", source.origin) });
+        }
+    }
+    Layer { name, rules }
+}
+
+/// Guards the files that the policy was read from, which may lie where the sandbox can write.
+fn own_files_layer(parts: &[Part]) -> Layer {
+    let paths: List<PathGlob> = List::of(parts.iter().filter_map(|part| part.source.path()).map(PathGlob::exact));
+    let reason: &str = "this file is part of the policy, so it decides what the next sandbox may do";
+    let rule: Rule = Rule { path: Some(paths), ..Rule::blanket("policy-file", &CHANGES, Tier::Ask, reason) };
+    Layer { name: "policy's own files", rules: vec![Placed { rule, place: "built in".to_owned() }] }
+}

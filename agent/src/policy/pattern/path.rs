@@ -1,0 +1,253 @@
+//! Paths and path globs, which start at `/`, `~`, a variable or the workspace.
+
+use std::{
+    collections::HashMap,
+    env,
+    ffi::{OsStr, OsString},
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+    str::FromStr,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, Deserializer};
+
+use super::{Glob, glob::match_with_stars};
+use crate::policy::value;
+
+/// What the paths in a policy are relative to.
+#[derive(Clone, Debug)]
+pub struct Places {
+    pub home: PathBuf,
+    pub workspace: PathBuf,
+    pub variables: HashMap<OsString, OsString>,
+}
+
+impl Places {
+    /// The paths in a variable, which may hold a list as `PATH` does.
+    ///
+    /// The home and what is above it are left out: a stray `TMPDIR=$HOME` must not open it.
+    fn in_variable(&self, name: &str) -> Vec<PathBuf> {
+        let paths = self.variables.get(OsStr::new(name)).into_iter().flat_map(env::split_paths);
+        let holds_home = |path: &PathBuf| self.home.starts_with(path.canonicalize().as_ref().unwrap_or(path));
+        paths.filter(|path| path.is_absolute() && !holds_home(path)).collect()
+    }
+}
+
+/// A path with no wildcard.
+#[derive(Clone, Debug)]
+pub struct Root {
+    /// If it is set, its value stands in for `base`.
+    variable: Option<String>,
+    base: Option<Base>,
+    rest: PathBuf,
+}
+
+/// A directory, and a path from it.
+#[derive(Clone, Debug)]
+enum Base {
+    Home(PathBuf),
+    /// An absolute path ignores the workspace.
+    Workspace(PathBuf),
+}
+
+impl Root {
+    /// Every path that it stands for: none if its variable is unset, several if that holds a list.
+    pub fn expand(&self, places: &Places) -> Vec<PathBuf> {
+        let mut bases: Vec<PathBuf> = self.variable.as_ref().map(|name| places.in_variable(name)).unwrap_or_default();
+        if bases.is_empty() {
+            bases.extend(self.base.as_ref().map(|base| match base {
+                Base::Home(path) => places.home.join(path),
+                Base::Workspace(path) => places.workspace.join(path),
+            }));
+        }
+        bases.iter().map(|base| base.join(&self.rest).components().collect()).collect()
+    }
+
+    /// Splits off where a path starts, and returns the text after that.
+    fn start(text: &str) -> Result<(Self, &str)> {
+        ensure!(!text.is_empty() && !text.contains('\0'), "this is no path; write `.` for the workspace");
+        let root = |variable: Option<&str>, base: Option<Base>| Self {
+            variable: variable.map(str::to_owned),
+            base,
+            rest: PathBuf::new(),
+        };
+        let (first, rest): (&str, &str) = text.split_once('/').unwrap_or((text, ""));
+        if let Some(braced) = text.strip_prefix("${") {
+            let (inside, rest): (&str, &str) = braced.split_once('}').context("a `${` is not closed; add the `}`")?;
+            let (name, default): (&str, Option<&str>) =
+                inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
+            let base: Option<Base> = default.map(|path| match path.strip_prefix("~/") {
+                Some(path) => Base::Home(path.into()),
+                None => Base::Workspace(path.into()),
+            });
+            return Ok(if name == "HOME" {
+                (root(None, Some(Base::Home(PathBuf::new()))), rest)
+            } else {
+                (root(Some(name), base), rest)
+            });
+        }
+        Ok(match first {
+            "" => (root(None, Some(Base::Workspace("/".into()))), rest),
+            "~" | "$HOME" => (root(None, Some(Base::Home(PathBuf::new()))), rest),
+            _ if first.starts_with('~') => bail!("`~` is only your own home; write `~/` or the whole path"),
+            _ if first.starts_with('$') => (root(Some(&first[1..]), None), rest),
+            _ => (root(None, Some(Base::Workspace(PathBuf::new()))), text),
+        })
+    }
+}
+
+impl FromStr for Root {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (start, rest): (Self, &str) = Self::start(text)?;
+        ensure!(!rest.contains('*'), "this takes no wildcard; name the directory, which covers all that is in it");
+        Ok(Self { rest: rest.trim_start_matches('/').into(), ..start })
+    }
+}
+
+impl<'de> Deserialize<'de> for Root {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        value::parsed(deserializer, "a path in quotes", str::parse)
+    }
+}
+
+/// A fixed prefix, then components with wildcards. It matches nothing until it is [bound](PathGlob::bind).
+#[derive(Clone, Debug)]
+pub struct PathGlob {
+    root: Root,
+    /// What `root` stands for.
+    prefixes: Vec<PathBuf>,
+    steps: Vec<Step>,
+    /// Written as one name, with no `/`.
+    is_bare: bool,
+}
+
+#[derive(Clone, Debug)]
+enum Step {
+    /// `**`: any number of components, none included.
+    AnyDepth,
+    Name(Glob),
+}
+
+impl PathGlob {
+    /// Matches this absolute path and no other.
+    pub fn exact(path: &Path) -> Self {
+        let root: Root = Root { variable: None, base: Some(Base::Workspace(path.to_owned())), rest: PathBuf::new() };
+        Self { root, prefixes: vec![path.to_owned()], steps: Vec::new(), is_bare: false }
+    }
+
+    /// Fixes where the glob starts.
+    ///
+    /// Targets have their symlinks resolved, so the prefix counts both as written and resolved. A symlink in the
+    /// workspace is anyone's to plant, so it is followed only with `trust_workspace`.
+    pub fn bind(&mut self, places: &Places, trust_workspace: bool) {
+        self.prefixes = self.root.expand(places);
+        let resolved: Vec<PathBuf> = (self.prefixes.iter())
+            .filter(|prefix| {
+                **prefix != places.workspace && (trust_workspace || !prefix.starts_with(&places.workspace))
+            })
+            .filter_map(|prefix| resolve_existing(prefix).filter(|resolved| resolved != prefix))
+            .collect();
+        self.prefixes.extend(resolved);
+    }
+
+    /// Makes a bare name match at any depth, as in `.gitignore`.
+    pub fn float(&mut self) {
+        if self.is_bare {
+            let name: PathBuf = std::mem::take(&mut self.root.rest);
+            self.steps.splice(0..0, name.iter().map(|name| Step::Name(Glob::exact(name))));
+            self.steps.insert(0, Step::AnyDepth);
+        }
+    }
+
+    pub fn matches(&self, path: &Path) -> bool {
+        self.remainders(path).any(|names| matches(&self.steps, &names))
+    }
+
+    /// Whether the fixed prefix is `path` or lies below it.
+    pub fn starts_under(&self, path: &Path) -> bool {
+        self.prefixes.iter().any(|prefix| prefix.starts_with(path))
+    }
+
+    /// Whether it could match `directory` or anything below it.
+    pub fn may_match_within(&self, directory: &Path) -> bool {
+        let is_on_the_way = |names: Vec<&OsStr>| (0..=self.steps.len()).any(|end| matches(&self.steps[..end], &names));
+        self.starts_under(directory) || self.remainders(directory).any(is_on_the_way)
+    }
+
+    /// Globs of which one matches the *landmark* of any matching path: the last component that has a telling name.
+    ///
+    /// It is `hooks` for `.git/hooks/**`. With no such component, as in `/**`, there are none.
+    pub fn landmarks(&self) -> Vec<Glob> {
+        match self.steps[..self.landmark_depth()].last() {
+            Some(Step::Name(glob)) => vec![glob.clone()],
+            _ => self.prefixes.iter().filter_map(|prefix| prefix.file_name()).map(Glob::exact).collect(),
+        }
+    }
+
+    /// Whether the landmark is the last component of every matching path.
+    pub fn ends_at_landmark(&self) -> bool {
+        self.landmark_depth() == self.steps.len()
+    }
+
+    /// Whether a matching path can lie below `directory` with its landmark already passed.
+    pub fn is_past_landmark(&self, directory: &Path) -> bool {
+        let steps: &[Step] = &self.steps[..self.landmark_depth()];
+        !self.ends_at_landmark()
+            && self.remainders(directory).any(|names| (0..=names.len()).any(|end| matches(steps, &names[..end])))
+    }
+
+    /// How many steps lead up to and include the landmark. With none, it is the end of the prefix.
+    fn landmark_depth(&self) -> usize {
+        let is_telling = |step: &Step| matches!(step, Step::Name(glob) if glob.is_selective());
+        self.steps.iter().rposition(is_telling).map_or(0, |index| index + 1)
+    }
+
+    /// The components of `path` after each prefix that it has.
+    fn remainders<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = Vec<&'a OsStr>> {
+        self.prefixes.iter().filter_map(|prefix| Some(path.strip_prefix(prefix).ok()?.iter().collect()))
+    }
+}
+
+fn matches(steps: &[Step], names: &[&OsStr]) -> bool {
+    let accepts = |step: &Step, name: &&OsStr| matches!(step, Step::Name(glob) if glob.matches(name));
+    match_with_stars(steps, names, |step| matches!(step, Step::AnyDepth), accepts)
+}
+
+/// Resolves the symlinks in as much of a path as exists.
+pub fn resolve_existing(path: &Path) -> Option<PathBuf> {
+    path.ancestors().find_map(|ancestor| {
+        let mut resolved: PathBuf = ancestor.canonicalize().ok()?;
+        resolved.extend(path.strip_prefix(ancestor).ok()?);
+        Some(resolved)
+    })
+}
+
+impl FromStr for PathGlob {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (mut root, rest): (Root, &str) = Root::start(text)?;
+        let mut steps: Vec<Step> = Vec::new();
+        for component in rest.split('/').filter(|component| !matches!(*component, "" | ".")) {
+            ensure!(component != "..", "a glob cannot go up with `..`; write the whole path");
+            if component == "**" {
+                steps.push(Step::AnyDepth);
+                continue;
+            }
+            let glob: Glob = component.parse()?;
+            match glob.literal() {
+                Some(name) if steps.is_empty() => root.rest.push(OsStr::from_bytes(&name)),
+                _ => steps.push(Step::Name(glob)),
+            }
+        }
+        let is_bare: bool = rest == text && !text.trim_end_matches('/').contains('/');
+        // A trailing slash means a directory, and whoever names one means what is in it too.
+        if text.ends_with('/') {
+            steps.push(Step::AnyDepth);
+        }
+        Ok(Self { root, prefixes: Vec::new(), steps, is_bare })
+    }
+}

@@ -1,0 +1,81 @@
+//! Deciding: the last matching rule of each layer, and the highest tier among those. Nothing here does I/O.
+
+use std::net::IpAddr;
+
+use clap::ValueEnum;
+
+use super::{
+    pattern::Ports,
+    rule::{Question, Rule},
+};
+use crate::action::{Action, Kind, Lineage, Ruling, Target, Tier};
+
+/// A rule, and where it is written.
+#[derive(Debug)]
+pub struct Placed {
+    pub rule: Rule,
+    /// A file and a line, or an option.
+    pub place: String,
+}
+
+/// Rules that are decided together.
+#[derive(Debug)]
+pub struct Layer {
+    pub name: &'static str,
+    pub rules: Vec<Placed>,
+}
+
+#[derive(Debug)]
+pub struct Rules {
+    /// The first layer matches every action. The others can only raise what it says.
+    pub layers: Vec<Layer>,
+    pub mirrors: Vec<Target>,
+    pub guarded_ports: Vec<Ports>,
+}
+
+/// A rule that matches an action.
+#[derive(Debug)]
+pub struct Match<'a> {
+    pub layer: &'static str,
+    pub place: &'a str,
+    pub ruling: Ruling,
+}
+
+/// What lies under the first layer, so that an action that a policy forgot never passes silently.
+pub fn unmatched() -> Rule {
+    Rule::blanket("unmatched", Kind::value_variants(), Tier::Ask, "no rule of the policy matches this action")
+}
+
+impl Rules {
+    pub fn decide(&self, action: &Action, answer: Option<IpAddr>, lineage: &Lineage) -> Ruling {
+        let question: Question<'_> = self.question(action, answer, lineage);
+        let last_matches = (self.layers.iter())
+            .filter_map(|layer| layer.rules.iter().map(|placed| &placed.rule).rfind(|rule| rule.matches(&question)));
+        // Of equal tiers the earlier layer speaks, so an untrusted file cannot reword a question.
+        let highest: Option<&Rule> = last_matches.reduce(|best, rule| if rule.tier > best.tier { rule } else { best });
+        highest.map_or_else(|| unmatched().ruling(), Rule::ruling)
+    }
+
+    /// Every rule that matches, in the order in which they are written.
+    pub fn matches(&self, action: &Action, lineage: &Lineage) -> Vec<Match<'_>> {
+        let question: Question<'_> = self.question(action, None, lineage);
+        let placed = self.layers.iter().flat_map(|layer| layer.rules.iter().map(|placed| (layer.name, placed)));
+        placed
+            .filter(|(_, placed)| placed.rule.matches(&question))
+            .map(|(layer, placed)| Match { layer, place: &placed.place, ruling: placed.rule.ruling() })
+            .collect()
+    }
+
+    /// The rules that could hold an action of this kind: those that no later blanket rule overrides.
+    pub fn holding(&self, kind: Kind) -> impl Iterator<Item = &Rule> {
+        self.layers.iter().flat_map(move |layer| {
+            let is_blanket = |placed: &Placed| placed.rule.concerns(kind) && placed.rule.is_blanket();
+            let live: &[Placed] = &layer.rules[layer.rules.iter().rposition(is_blanket).unwrap_or(0)..];
+            live.iter().map(|placed| &placed.rule).filter(move |rule| rule.concerns(kind) && rule.holds())
+        })
+    }
+
+    fn question<'a>(&'a self, action: &'a Action, answer: Option<IpAddr>, lineage: &'a Lineage) -> Question<'a> {
+        Question { action, lineage, answer, mirrors: &self.mirrors, guarded_ports: &self.guarded_ports }
+    }
+}
