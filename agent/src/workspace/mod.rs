@@ -1,1 +1,207 @@
-//! What git knows of the workspace, read without running git.
+//! What git knows about the workspace. Git is never run, since it would obey the workspace's configuration.
+//!
+//! Every file read here is untrusted, and doubt falls on the safe side: no copy, not ignored, not disposable.
+//! Nothing is read before a question needs it.
+
+mod config;
+mod ignores;
+mod index;
+mod layout;
+mod objects;
+#[cfg(test)]
+pub(crate) mod tests;
+mod untrusted;
+
+use std::{
+    collections::HashMap,
+    env, fs,
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+
+pub use config::{Config, Setting};
+pub use objects::Blob;
+
+use crate::{action::Facts, gate::Object, text::Escaped};
+use ignores::Ignores;
+use index::Index;
+use layout::Layout;
+use objects::Format;
+use untrusted::Cached;
+
+/// How many repositories keep their index in memory.
+const REPOSITORY_LIMIT: usize = 64;
+
+pub struct Workspace {
+    root: PathBuf,
+    /// The repository that held the workspace at start.
+    layout: Option<Layout>,
+    /// By git directory.
+    repositories: HashMap<PathBuf, Repository>,
+    ignores: Ignores,
+    notes: Vec<String>,
+}
+
+#[derive(Default)]
+struct Repository {
+    format: Cached<Format>,
+    /// None if it is corrupt.
+    index: Cached<Option<Index>>,
+}
+
+/// Which repository a path is in.
+enum Home {
+    None,
+    /// There is a `.git`, but it leads to no repository that can be believed.
+    Doubtful,
+    In(Layout),
+}
+
+/// The files through which git, run outside the sandbox, would come to run a program.
+#[derive(Debug, Default)]
+pub struct Triggers {
+    pub hook_dirs: Vec<PathBuf>,
+    pub configs: Vec<PathBuf>,
+}
+
+impl Workspace {
+    pub fn discover(root: &Path) -> Result<Self> {
+        let root: PathBuf =
+            fs::canonicalize(root).with_context(|| format!("cannot open the workspace {}", Escaped::new(root)))?;
+        // A repository of dotfiles must not open the whole home to every project below it.
+        let home: Option<PathBuf> = env::home_dir().and_then(|home| fs::canonicalize(home).ok());
+        let is_project = |top: &&Path| *top == root || !home.as_ref().is_some_and(|home| home.starts_with(top));
+        let top: Option<&Path> = root.ancestors().take_while(is_project).find(|top| has_dot_git(top));
+        let owner: u32 = fs::metadata(&root)?.uid();
+        let layout: Option<Layout> = top.and_then(Layout::at).filter(|found| found.top == root || found.belongs_to(owner));
+        let mut notes: Vec<String> = Vec::new();
+        if layout.is_none() && top == Some(&root) {
+            notes.push(format!(
+                "{} leads to no repository that names this workspace, so files count as having no copy in git",
+                Escaped::new(&root.join(".git"))
+            ));
+        }
+        Ok(Self { root, layout, repositories: HashMap::new(), ignores: Ignores::default(), notes })
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// The top of the working tree, which git must be able to read. It is the workspace or a directory above.
+    pub fn top(&self) -> &Path {
+        self.layout.as_ref().map_or(&self.root, |layout| &layout.top)
+    }
+
+    /// What git must be able to write besides the workspace. A linked worktree's own directory is inside it.
+    pub fn git_dirs(&self) -> Vec<PathBuf> {
+        self.layout.iter().map(|layout| layout.common_dir.clone()).collect()
+    }
+
+    /// Whether `path` is a git directory or inside one.
+    pub fn is_in_git_dir(&self, path: &Path) -> bool {
+        self.layout.as_ref().is_some_and(|layout| path.starts_with(&layout.common_dir))
+            || path.strip_prefix(&self.root).is_ok_and(|relative| relative.iter().any(|name| name == ".git"))
+    }
+
+    /// [`Facts::TRACKED`] and [`Facts::IGNORED`], for a path in the workspace.
+    pub fn status(&mut self, path: &Path, is_dir: bool) -> Facts {
+        let (top, exclude): (PathBuf, Option<PathBuf>) = match self.home_of(path.parent().unwrap_or(path)) {
+            Home::None => (self.root.clone(), None),
+            Home::Doubtful => return Facts::empty(),
+            Home::In(layout) => match self.index(&layout) {
+                None => return Facts::empty(),
+                Some(index) if index.lists(relative(path, &layout)) => return Facts::TRACKED,
+                Some(_) => (layout.top, Some(layout.common_dir.join("info/exclude"))),
+            },
+        };
+        if self.ignores.matches(&top, exclude.as_deref(), path, is_dir) { Facts::IGNORED } else { Facts::empty() }
+    }
+
+    pub fn is_outside_repositories(&self, path: &Path) -> bool {
+        matches!(self.home_of(path), Home::None)
+    }
+
+    /// Whether git tracks something in a directory of the workspace, or might.
+    pub fn may_track_within(&mut self, directory: &Path) -> bool {
+        match self.home_of(directory) {
+            Home::None => false,
+            Home::Doubtful => true,
+            Home::In(layout) => self.index(&layout).is_none_or(|index| index.lists_within(relative(directory, &layout))),
+        }
+    }
+
+    /// Names the present content of a file, for [`Self::has_copy`] to look up now or after it has changed.
+    pub fn blob(&mut self, file: &Object) -> Blob {
+        let Home::In(layout) = self.home_of(&file.path) else { return Blob::default() };
+        Blob::of(file, self.format(&layout)).unwrap_or_default()
+    }
+
+    /// The index only claims what is stored, so the store itself is asked. With a corrupt index, git restores nothing.
+    pub fn has_copy(&mut self, path: &Path, blob: &Blob) -> bool {
+        let Home::In(layout) = self.home_of(path) else { return false };
+        self.index(&layout).is_some() && blob.is_stored_in(&layout.common_dir)
+    }
+
+    /// Those of the workspace's repository and of the user's own configuration. They need not exist.
+    pub fn triggers(&self, home: &Path) -> Triggers {
+        let Home::In(layout) = self.home_of(&self.root) else { return Triggers::default() };
+        let user: [PathBuf; 2] = [home.join(".gitconfig"), home.join(".config/git/config")];
+        let own: [PathBuf; 2] = [layout.common_dir.join("config"), layout.git_dir.join("config.worktree")];
+        let mut triggers: Triggers = Triggers { hook_dirs: vec![layout.common_dir.join("hooks")], configs: Vec::new() };
+        for (path, config) in Config::with_includes([user, own].concat(), home) {
+            let hook_dirs = config.values("core.hookspath").filter(|value| !value.is_empty());
+            triggers.hook_dirs.extend(hook_dirs.map(|value| config::expand(value, &layout.top, home)));
+            triggers.configs.push(path);
+        }
+        triggers
+    }
+
+    /// What the user should hear of, since the last call.
+    pub fn take_notes(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.notes)
+    }
+
+    /// Looked up each time, since a repository may be made or removed during the run.
+    fn home_of(&self, path: &Path) -> Home {
+        match path.ancestors().take_while(|top| top.starts_with(&self.root)).find(|top| has_dot_git(top)) {
+            Some(top) => Layout::at(top).map_or(Home::Doubtful, Home::In),
+            None => self.layout.clone().filter(|layout| layout.top != self.root).map_or(Home::None, Home::In),
+        }
+    }
+
+    fn format(&mut self, layout: &Layout) -> Format {
+        if self.repositories.len() >= REPOSITORY_LIMIT {
+            self.repositories.retain(|git_dir, _| *git_dir == layout.git_dir);
+        }
+        let path: PathBuf = layout.common_dir.join("config");
+        *self.repositories.entry(layout.git_dir.clone()).or_default().format.get(&path, || {
+            let config: Config = Config::read(&path).unwrap_or_default();
+            let is_sha256: bool = config.values("extensions.objectformat").any(|name| name == "sha256");
+            if is_sha256 { Format::Sha256 } else { Format::Sha1 }
+        })
+    }
+
+    fn index(&mut self, layout: &Layout) -> Option<&Index> {
+        let format: Format = self.format(layout);
+        let path: PathBuf = layout.git_dir.join("index");
+        let read = || {
+            let complain = |error: &anyhow::Error| {
+                let path: Escaped<'_> = Escaped::new(&path);
+                self.notes.push(format!("cannot read {path}: {error}; files count as having no copy in git"));
+            };
+            Index::read(&layout.git_dir, format).inspect_err(complain).ok()
+        };
+        self.repositories.get_mut(&layout.git_dir)?.index.get(&path, read).as_ref()
+    }
+}
+
+fn has_dot_git(directory: &Path) -> bool {
+    directory.join(".git").symlink_metadata().is_ok()
+}
+
+fn relative<'a>(path: &'a Path, layout: &Layout) -> &'a [u8] {
+    path.strip_prefix(&layout.top).unwrap_or(path).as_os_str().as_bytes()
+}

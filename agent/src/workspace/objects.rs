@@ -1,0 +1,149 @@
+//! Whether git's object store holds some content. Only names are looked up; no object is ever inflated.
+
+use std::{
+    cmp::Ordering,
+    ffi::OsStr,
+    fs::{self, File},
+    io::{self, Read},
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{FileExt, MetadataExt},
+    },
+    path::{Path, PathBuf},
+};
+
+use nix::fcntl;
+use sha2::Digest;
+
+use super::untrusted;
+use crate::gate::Object;
+
+/// Hashing stalls every other verdict, so a larger file counts as having no copy.
+const HASH_LIMIT: u64 = 256 * 1024 * 1024;
+/// A file up to this size is also looked up with its line ends as git would store them.
+const TEXT_LIMIT: u64 = 4 * 1024 * 1024;
+const ALTERNATES_SIZE_LIMIT: u64 = 64 * 1024;
+const ALTERNATES_LIMIT: usize = 8;
+/// Entries of a `pack` directory that are looked at. Git itself repacks at fifty packs.
+const PACK_FILES_LIMIT: usize = 2048;
+const PACK_INDEX_MAGIC: &[u8; 8] = b"\xfftOc\0\0\0\x02";
+const FANOUT_START: u64 = PACK_INDEX_MAGIC.len() as u64;
+const NAMES_START: u64 = FANOUT_START + 256 * 4;
+
+/// The hash function of a repository.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Sha1,
+    Sha256,
+}
+
+impl Format {
+    pub fn id_size(self) -> usize {
+        match self {
+            Self::Sha1 => sha1::Sha1::output_size(),
+            Self::Sha256 => sha2::Sha256::output_size(),
+        }
+    }
+
+    pub fn digest(self, header: &[u8], content: impl Read) -> io::Result<Vec<u8>> {
+        match self {
+            Self::Sha1 => digest::<sha1::Sha1>(header.chain(content)),
+            Self::Sha256 => digest::<sha2::Sha256>(header.chain(content)),
+        }
+    }
+
+    fn blob_id(self, size: u64, content: impl Read) -> io::Result<Vec<u8>> {
+        self.digest(format!("blob {size}\0").as_bytes(), content.take(size))
+    }
+}
+
+fn digest<D: Digest>(mut input: impl Read) -> io::Result<Vec<u8>> {
+    let mut hasher: D = D::new();
+    let mut buffer: [u8; 16 * 1024] = [0; _];
+    loop {
+        match input.read(&mut buffer)? {
+            0 => return Ok(hasher.finalize().to_vec()),
+            size => hasher.update(&buffer[..size]),
+        }
+    }
+}
+
+/// The ids under which git would store a file's content. None, for what it cannot store or we cannot read.
+#[derive(Clone, Debug, Default)]
+pub struct Blob(Vec<Vec<u8>>);
+
+impl Blob {
+    pub fn of(file: &Object, format: Format) -> io::Result<Self> {
+        if file.metadata.is_symlink() {
+            let target = fcntl::readlinkat(file.handle.as_ref(), "")?;
+            return Ok(Self(vec![format.blob_id(target.len() as u64, target.as_bytes())?]));
+        }
+        let content: File = file.read()?;
+        let size: u64 = content.metadata()?.size();
+        if size > HASH_LIMIT {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        } else if size > TEXT_LIMIT {
+            return Ok(Self(vec![format.blob_id(size, content)?]));
+        }
+        let bytes: Vec<u8> = untrusted::read_all(content, TEXT_LIMIT)?;
+        let mut ids: Vec<Vec<u8>> = vec![format.blob_id(bytes.len() as u64, bytes.as_slice())?];
+        if bytes.contains(&b'\r') && !bytes.contains(&0) {
+            let lines = bytes.split_inclusive(|&byte| byte == b'\n');
+            let text: Vec<u8> = lines
+                .flat_map(|line| line.strip_suffix(b"\r\n").map_or([line, b""], |line| [line, b"\n"]))
+                .flatten()
+                .copied()
+                .collect();
+            ids.push(format.blob_id(text.len() as u64, text.as_slice())?);
+        }
+        Ok(Self(ids))
+    }
+
+    /// Whether the repository, or one that it borrows objects from, has it.
+    pub fn is_stored_in(&self, common_dir: &Path) -> bool {
+        let objects: PathBuf = common_dir.join("objects");
+        let is_in = |store: &Path| self.0.iter().any(|id| is_loose(store, id) || is_packed(store, id));
+        is_in(&objects) || alternates(&objects).iter().any(|store| is_in(store))
+    }
+}
+
+fn alternates(objects: &Path) -> Vec<PathBuf> {
+    let text: Vec<u8> = untrusted::read(&objects.join("info/alternates"), ALTERNATES_SIZE_LIMIT).unwrap_or_default();
+    let paths = untrusted::lines(&text).filter(|line| !line.is_empty() && !line.starts_with(b"#"));
+    paths.take(ALTERNATES_LIMIT).map(|line| objects.join(OsStr::from_bytes(line))).collect()
+}
+
+fn is_loose(objects: &Path, id: &[u8]) -> bool {
+    let name: String = hex::encode(id);
+    fs::metadata(objects.join(&name[..2]).join(&name[2..])).is_ok_and(|file| file.is_file() && file.len() > 0)
+}
+
+fn is_packed(objects: &Path, id: &[u8]) -> bool {
+    let entries = fs::read_dir(objects.join("pack")).into_iter().flatten().take(PACK_FILES_LIMIT).flatten();
+    entries
+        .map(|entry| entry.path())
+        .filter(|path| path.extension() == Some("idx".as_ref()))
+        .any(|index| pack_index_lists(&index, id).unwrap_or(false) && index.with_extension("pack").is_file())
+}
+
+/// A binary search in place, so that the cost does not depend on the size of the pack.
+fn pack_index_lists(path: &Path, id: &[u8]) -> io::Result<bool> {
+    let index: File = untrusted::open(path)?;
+    let mut head: [u8; NAMES_START as usize] = [0; _];
+    index.read_exact_at(&mut head, 0)?;
+    let Some(fanout) = head.strip_prefix(PACK_INDEX_MAGIC) else { return Ok(false) };
+    // Entry n counts the names whose first byte is at most n.
+    let count = |byte: u8| u64::from(u32::from_be_bytes(fanout.as_chunks().0[usize::from(byte)]));
+    let (mut low, mut high): (u64, u64) = (id[0].checked_sub(1).map_or(0, count), count(id[0]));
+    let mut name: Vec<u8> = vec![0; id.len()];
+    while low < high {
+        let middle: u64 = low.midpoint(high);
+        index.read_exact_at(&mut name, NAMES_START + middle * id.len() as u64)?;
+        match name.as_slice().cmp(id) {
+            Ordering::Less => low = middle + 1,
+            Ordering::Equal => return Ok(true),
+            Ordering::Greater => high = middle,
+        }
+    }
+    Ok(false)
+}
