@@ -1,1 +1,222 @@
-//! Turns a call into the actions that the policy decides.
+//! A call in; out come its actions with their facts, what undo must save, and what the gate may remember.
+//!
+//! Nothing here decides. The policy is consulted only to learn what would be held, since a [`Leave`] must never make
+//! routine what a rule could hold, nor hide from undo a change that it needs.
+
+mod aliases;
+mod files;
+mod install;
+mod loss;
+mod moves;
+mod originals;
+mod sites;
+mod walk;
+
+use std::{os::fd::BorrowedFd, path::PathBuf, sync::Arc};
+
+use nix::errno::Errno;
+
+pub use loss::Loss;
+
+use crate::{
+    action::{Action, Facts, Kind, Lineage, Program, Target, Tier},
+    floor::Floor,
+    gate::{Call, Exec, Leave, Marks, Names, Object, Request},
+    net::{Lookup, Network},
+    policy::Policy,
+    state::Dirs,
+    undo::Change,
+    workspace::Workspace,
+};
+use originals::Originals;
+use sites::Sites;
+
+#[must_use]
+#[derive(Debug)]
+pub enum Assessment {
+    /// No rule applies and there is nothing to save.
+    Routine(Leave),
+    /// The floor or the kernel would refuse it, so it is worth neither a question nor a record.
+    Refuse(Errno),
+    /// The call is no longer what the gate saw.
+    Again,
+    /// If every action is allowed, save the changes and answer with the leave. There may be changes and no action.
+    Actions { actions: Vec<Action>, changes: Vec<Change>, leave: Leave },
+}
+
+/// Whether a file is the sandbox's own. Only the gate knows.
+pub type IsOwn<'a> = &'a dyn Fn(BorrowedFd<'_>) -> bool;
+
+pub struct Assessor {
+    policy: Arc<Policy>,
+    sites: Sites,
+    originals: Originals,
+    network: Network,
+    /// The names whose reading is an action.
+    secrets: Names,
+    /// Deletions that count towards [`Facts::BULK`].
+    deletions: u64,
+    after_secret: bool,
+}
+
+/// Who makes a call.
+struct Caller<'a> {
+    lineage: &'a Lineage,
+    is_own: IsOwn<'a>,
+    /// It is a package manager that may run install scripts, or descends from one.
+    installs: bool,
+    /// The dependency whose install script it belongs to.
+    package: Option<PathBuf>,
+}
+
+/// An assessment in the making.
+#[derive(Default)]
+struct Plan {
+    actions: Vec<Action>,
+    changes: Vec<Change>,
+    leave: Leave,
+}
+
+impl Assessor {
+    pub fn new(policy: Arc<Policy>, workspace: Workspace, floor: Arc<Floor>, dirs: &Dirs) -> Self {
+        Self {
+            sites: Sites::new(policy.clone(), workspace, floor, dirs),
+            originals: Originals::default(),
+            network: Network::new(policy.clone()),
+            secrets: policy.watch().secrets,
+            policy,
+            deletions: 0,
+            after_secret: false,
+        }
+    }
+
+    /// For an exec, `lineage` ends with the new program. Of a load, only the reading of the file is assessed.
+    pub fn assess(&mut self, request: &Request, lineage: &Lineage, is_own: IsOwn<'_>) -> Assessment {
+        let caller = || Caller::new(lineage, is_own);
+        let plan: Result<Plan, Errno> = match &request.call {
+            Call::Connect { socket, protocol, peer } => {
+                return self.network.connect(request.actor, *socket, *protocol, peer, self.history(), lineage);
+            }
+            Call::Listen { socket, protocol, address } => {
+                return self.network.listen(*socket, *protocol, address, self.history());
+            }
+            Call::Create { entry, .. } if files::exists(entry) => return Assessment::Again,
+            Call::Create { entry, shape } => self.create(entry, *shape, &caller()),
+            Call::Write { file } => self.modify(file, Marks::WRITE, &caller()),
+            Call::Chmod { file } => self.modify(file, Marks::CHMOD, &caller()),
+            Call::Touch { file } => self.modify(file, Marks::TOUCH, &caller()),
+            Call::Delete { file, directory } => self.delete(file, directory, &caller()),
+            Call::Rename { source, entry, victim, exchange, .. } => {
+                self.rename(source, entry, victim.as_ref(), *exchange, &caller())
+            }
+            Call::Link { source, entry } => self.link(source, entry, &caller()),
+            Call::Exec(exec) => self.exec(exec, lineage),
+            Call::Read { file } => self.read(file, lineage),
+            Call::Load(load) => self.read(&load.file, lineage),
+        };
+        plan.map_or_else(Assessment::Refuse, Assessment::from)
+    }
+
+    /// Takes note of a call that is about to be released. It must still be waiting, since its file may be read.
+    pub fn allowed(&mut self, request: &Request, lineage: &Lineage, actions: &[Action]) {
+        self.after_secret |= actions.iter().any(|action| self.reads_secret(action));
+        match &request.call {
+            Call::Connect { peer, .. } => self.network.allowed(request.actor, peer),
+            call => self.note_change(call, actions, is_git(lineage)),
+        }
+    }
+
+    /// The slow step that is left of an allowed connection to a name.
+    pub fn lookup(&self, request: &Request, lineage: &Lineage) -> Option<Lookup> {
+        let Call::Connect { protocol, peer, .. } = &request.call else { return None };
+        self.network.lookup(*protocol, peer, self.history(), lineage)
+    }
+
+    /// What the user should hear of, since the last call. The lines are safe to print.
+    pub fn take_notes(&mut self) -> Vec<String> {
+        [self.sites.workspace.take_notes(), self.network.take_notes()].concat()
+    }
+
+    fn exec(&mut self, exec: &Exec, lineage: &Lineage) -> Result<Plan, Errno> {
+        let facts: Facts = if exec.identified {
+            self.sites.check_readable(&exec.path)?;
+            self.sites.of(&exec.path, false)
+        } else {
+            Facts::UNIDENTIFIED
+        };
+        let mut plan: Plan = Plan::default();
+        plan.actions.push(action(Kind::Exec, &exec.path, facts | self.history()));
+        // A directory is open to every program or to none, and what an install script creates must be seen.
+        plan.leave.forget = lineage.actor().is_some_and(install::is_installer);
+        Ok(plan)
+    }
+
+    fn read(&mut self, file: &Object, lineage: &Lineage) -> Result<Plan, Errno> {
+        self.sites.check_readable(&file.path)?;
+        let mut plan: Plan = Plan::default();
+        plan.actions.extend(self.reading(file));
+        plan.leave.marks.set(Marks::READ, !self.holds_any(&plan.actions, lineage));
+        Ok(plan)
+    }
+
+    fn reading(&mut self, file: &Object) -> Option<Action> {
+        let is_older_file: bool = !file.own && !file.metadata.is_dir();
+        is_older_file.then(|| action(Kind::Read, &file.path, self.sites.of(&file.path, false) | self.history()))
+    }
+
+    /// A package's test keys and a library's module called `token` are nobody's secret.
+    fn reads_secret(&self, action: &Action) -> bool {
+        let name = action.target.path().and_then(|path| path.file_name());
+        action.kind == Kind::Read
+            && !action.facts.contains(Facts::DISPOSABLE)
+            && name.is_some_and(|name| self.policy.is_secret(name))
+    }
+
+    fn history(&self) -> Facts {
+        if self.after_secret { Facts::AFTER_SECRET } else { Facts::empty() }
+    }
+
+    /// Whether a rule would hold one of these, now or once a secret has been read.
+    fn holds_any(&self, actions: &[Action], lineage: &Lineage) -> bool {
+        actions.iter().any(|action| may_hold(&self.policy, action, lineage))
+    }
+}
+
+/// Whether a rule holds an action, or would after a secret is read. Only if not may a gate let it repeat unseen.
+pub fn may_hold(policy: &Policy, action: &Action, lineage: &Lineage) -> bool {
+    let later: Action = Action { facts: action.facts | Facts::AFTER_SECRET, ..action.clone() };
+    [action, &later].into_iter().any(|action| policy.decide(action, lineage).tier >= Tier::Judge)
+}
+
+impl<'a> Caller<'a> {
+    fn new(lineage: &'a Lineage, is_own: IsOwn<'a>) -> Self {
+        let installs: bool = lineage.programs().any(install::is_installer);
+        Self { lineage, is_own, installs, package: installs.then(|| install::package(lineage)).flatten() }
+    }
+
+    fn is_git(&self) -> bool {
+        is_git(self.lineage)
+    }
+}
+
+impl From<Plan> for Assessment {
+    fn from(Plan { actions, changes, leave }: Plan) -> Self {
+        if actions.is_empty() && changes.is_empty() {
+            Self::Routine(leave)
+        } else {
+            Self::Actions { actions, changes, leave }
+        }
+    }
+}
+
+fn action(kind: Kind, path: impl Into<PathBuf>, facts: Facts) -> Action {
+    Action { kind, target: Target::Path(path.into()), facts }
+}
+
+fn is_git(lineage: &Lineage) -> bool {
+    lineage.actor().is_some_and(|actor| is_named(actor, &["git"]))
+}
+
+fn is_named(program: &Program, names: &[&str]) -> bool {
+    program.names.iter().any(|name| names.iter().any(|wanted| name == wanted))
+}

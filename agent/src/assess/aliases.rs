@@ -1,0 +1,127 @@
+//! Ordinary paths that stand for guarded ones: where a guarded symlink leads, a hard link to a guarded file, the
+//! directory that `core.hooksPath` names, and the files that git's configuration includes.
+//!
+//! The workspace is never walked, so the search starts only from guarded names at its top, from git's hooks, and from
+//! the guarded links that the sandbox was allowed to make.
+
+use std::{
+    collections::{BTreeSet, HashSet},
+    ffi::OsStr,
+    fs::{self, Metadata},
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
+    path::{Path, PathBuf},
+};
+
+use crate::{
+    action::{Facts, Kind, Lineage},
+    gate::Pattern,
+    policy::{Policy, resolve_existing},
+    workspace::{Triggers, Workspace},
+};
+
+/// The most files that one search looks at.
+const SEARCH_LIMIT: usize = 4096;
+
+#[derive(Default)]
+pub struct Aliases {
+    is_fresh: bool,
+    /// Guarded links that the sandbox made.
+    links: BTreeSet<PathBuf>,
+    /// Each stands for a guarded path, with all that is below it.
+    paths: BTreeSet<PathBuf>,
+    /// Guarded files that have other names, by device and inode.
+    shared: HashSet<(u64, u64)>,
+    git_configs: Vec<PathBuf>,
+}
+
+impl Aliases {
+    pub fn covers(&self, path: &Path) -> bool {
+        !self.paths.is_empty() && path.ancestors().any(|ancestor| self.paths.contains(ancestor))
+    }
+
+    /// Whether `path` is an alias or a git configuration, or a directory on the way to one.
+    pub fn leads_to_one(&self, path: &Path) -> bool {
+        self.covers(path) || self.paths.iter().chain(&self.git_configs).any(|alias| alias.starts_with(path))
+    }
+
+    pub fn is_git_config(&self, path: &Path) -> bool {
+        self.git_configs.iter().any(|config| config == path)
+    }
+
+    pub fn is_shared(&self, file: &Metadata) -> bool {
+        file.nlink() > 1 && self.shared.contains(&(file.dev(), file.ino()))
+    }
+
+    pub fn share(&mut self, file: &Metadata) {
+        self.shared.insert((file.dev(), file.ino()));
+    }
+
+    /// Says that a guarded symlink is about to appear at this path.
+    pub fn add_link(&mut self, path: PathBuf) {
+        self.links.insert(path);
+        self.outdate();
+    }
+
+    pub fn outdate(&mut self) {
+        self.is_fresh = false;
+    }
+
+    pub fn refresh(&mut self, policy: &Policy, workspace: &Workspace, home: &Path) {
+        if std::mem::replace(&mut self.is_fresh, true) {
+            return;
+        }
+        let root: &Path = workspace.root();
+        let Triggers { hook_dirs, configs } = workspace.triggers(home);
+        let names: Vec<Pattern> = policy.watch().create.0;
+        let at_top = names.iter().filter_map(|name| match name {
+            Pattern::Exact(name) if name != b".git" => Some(root.join(OsStr::from_bytes(name))),
+            _ => None,
+        });
+        let guarded = at_top.chain(policy.login_files().iter().cloned()).filter(|path| holds_creation(policy, path, Facts::WORKSPACE));
+        let seeds = guarded.chain(hook_dirs).chain(self.links.iter().cloned());
+        self.search(seeds.filter_map(|seed| resolve_parent(&seed)).collect(), policy, root);
+        let ways = configs.iter().flat_map(|config| [resolve_parent(config), resolve_existing(config)]);
+        self.git_configs = ways.flatten().filter(|config| !policy.guards(config)).collect();
+    }
+
+    /// Breadth first, so that one large directory cannot use up the search.
+    fn search(&mut self, mut found: Vec<PathBuf>, policy: &Policy, root: &Path) {
+        for next in 0..SEARCH_LIMIT {
+            let Some(path) = found.get(next).cloned() else { break };
+            // A link to the workspace as a whole would turn every edit into a question.
+            if root.starts_with(&path) {
+                continue;
+            }
+            if !policy.guards(&path) && !self.covers(&path) {
+                self.paths.insert(path.clone());
+            }
+            match path.symlink_metadata() {
+                Ok(file) if file.is_symlink() => found.extend(link_target(&path)),
+                Ok(file) if file.is_dir() => {
+                    let entries = fs::read_dir(&path).into_iter().flatten().flatten();
+                    found.extend(entries.take(SEARCH_LIMIT.saturating_sub(found.len())).map(|entry| entry.path()));
+                }
+                Ok(file) if file.nlink() > 1 => self.share(&file),
+                _ => {}
+            }
+        }
+    }
+}
+
+/// Narrower than [`Policy::guards`], which also holds of any `config` because one in a git directory might be held.
+pub fn holds_creation(policy: &Policy, path: &Path, facts: Facts) -> bool {
+    policy.guards(path) && super::may_hold(policy, &super::action(Kind::Create, path, facts), &Lineage::default())
+}
+
+/// One step along a symlink, whether or not anything is there.
+fn link_target(link: &Path) -> Option<PathBuf> {
+    resolve_parent(&link.parent()?.join(fs::read_link(link).ok()?))
+}
+
+/// Resolves every symlink but a final one.
+pub fn resolve_parent(path: &Path) -> Option<PathBuf> {
+    match (path.parent(), path.file_name()) {
+        (Some(parent), Some(name)) => Some(resolve_existing(parent)?.join(name)),
+        _ => resolve_existing(path),
+    }
+}

@@ -1,0 +1,133 @@
+//! What a recursive deletion would lose, so that its first held file can be the only question.
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    os::{fd::AsFd, unix::ffi::OsStrExt},
+    path::{Path, PathBuf},
+};
+
+use super::{Assessor, Caller, IsOwn, is_named, walk::Walk};
+use crate::{
+    action::{Action, Facts, Kind, Lineage, Program, Tier},
+    gate::Object,
+    text::Escaped,
+};
+
+/// How many files a question names.
+const SHOWN: usize = 10;
+/// How many of a process's descriptors are looked at.
+const DESCRIPTOR_LIMIT: usize = 1024;
+
+#[derive(Clone, Debug)]
+pub struct Loss {
+    /// What the command is deleting.
+    roots: Vec<PathBuf>,
+    /// The files there whose deletion would be held, and that git has no copy of.
+    only_copies: BTreeSet<PathBuf>,
+    /// How many other older files are there.
+    others: usize,
+    is_complete: bool,
+    workspace: PathBuf,
+}
+
+impl Loss {
+    /// Whether a later deletion is among those that the question spoke of. A file that appeared since is not.
+    pub fn covers(&self, action: &Action) -> bool {
+        let Some(path) = action.target.path().filter(|_| action.kind == Kind::Delete) else { return false };
+        let is_spoken_of: bool = !self.is_complete
+            || action.facts.intersects(Facts::IN_GIT | Facts::DIRECTORY)
+            || self.only_copies.contains(path);
+        is_spoken_of && self.roots.iter().any(|root| path.starts_with(root))
+    }
+
+    /// Safe to print.
+    pub fn lines(&self) -> Vec<String> {
+        let count: usize = self.only_copies.len();
+        let at_least: &str = if self.is_complete { "" } else { "at least " };
+        let files: &str = if count == 1 { "file has" } else { "files have" };
+        let roots: String = match self.roots.as_slice() {
+            [root] => self.show(root),
+            roots => format!("the {} paths named", roots.len()),
+        };
+        let mut lines: Vec<String> = vec![format!("in {roots}, {at_least}{count} {files} no other copy")];
+        lines.extend(self.only_copies.iter().take(SHOWN).map(|path| format!("  {}", self.show(path))));
+        if count > SHOWN {
+            lines.push(format!("  and {} more", count - SHOWN));
+        }
+        if self.others > 0 {
+            lines.push(format!("git or a build can bring back {} more", self.others));
+        }
+        lines
+    }
+
+    fn show(&self, path: &Path) -> String {
+        let relative: Option<&Path> = path.strip_prefix(&self.workspace).ok().filter(|rest| *rest != Path::new(""));
+        Escaped::new(relative.unwrap_or(path)).to_string()
+    }
+}
+
+impl Assessor {
+    /// None unless the action is one step in deleting a tree.
+    pub fn loss(&mut self, action: &Action, lineage: &Lineage, is_own: IsOwn<'_>) -> Option<Loss> {
+        let target: &Path = action.target.path().filter(|_| action.kind == Kind::Delete)?;
+        let actor: &Program = lineage.actor()?;
+        let mut roots: Vec<PathBuf> = operands(actor, target).or_else(|| Some(vec![open_ancestor(actor.pid, target)?]))?;
+        roots.retain(|root| self.sites.check_writable(root).is_ok());
+        let workspace: PathBuf = self.sites.workspace.root().to_owned();
+        let mut loss: Loss = Loss { roots, only_copies: BTreeSet::new(), others: 0, is_complete: true, workspace };
+        let caller: Caller<'_> = Caller::new(lineage, is_own);
+        let mut walk: Walk<'_> = Walk::new(is_own);
+        for root in loss.roots.clone() {
+            let Ok(mut root) = Object::at(&root, false) else { continue };
+            root.own = is_own(root.handle.as_fd());
+            if self.weigh(&root, &caller, &mut loss) {
+                walk.below(&root, &mut |file: &Object| self.weigh(file, &caller, &mut loss));
+            }
+        }
+        loss.is_complete = walk.is_complete;
+        Some(loss).filter(|loss| !loss.roots.is_empty())
+    }
+
+    /// Counts one file, and says whether it is a directory to look into.
+    fn weigh(&mut self, file: &Object, caller: &Caller<'_>, loss: &mut Loss) -> bool {
+        let facts: Facts = self.describe(file, caller);
+        if file.metadata.is_dir() {
+            return !self.sites.is_exempt(&file.path, facts);
+        }
+        if let Some(action) = self.deletion(file, facts, caller) {
+            if action.facts.contains(Facts::IN_GIT) || self.policy.decide(&action, caller.lineage).tier < Tier::Judge {
+                loss.others += 1;
+            } else {
+                loss.only_copies.insert(file.path.clone());
+            }
+        }
+        false
+    }
+}
+
+/// What `rm -r` or `mv` was told to take away, if `target` is part of it.
+fn operands(actor: &Program, target: &Path) -> Option<Vec<PathBuf>> {
+    let words = actor.argv.iter().skip(1).map(|word| word.as_bytes());
+    let (options, mut named): (Vec<&[u8]>, Vec<&[u8]>) = words.partition(|word| word.starts_with(b"-"));
+    let is_recursive = |option: &&[u8]| match option.strip_prefix(b"--") {
+        Some(long) => long == b"recursive",
+        None => option.contains(&b'r') || option.contains(&b'R'),
+    };
+    if is_named(actor, &["mv"]) {
+        named.pop();
+    } else if !is_named(actor, &["rm"]) || !options.iter().any(is_recursive) {
+        return None;
+    }
+    let cwd: PathBuf = fs::read_link(format!("/proc/{}/cwd", actor.pid)).ok()?;
+    let resolve = |word: &[u8]| super::aliases::resolve_parent(&cwd.join(std::ffi::OsStr::from_bytes(word)));
+    let roots: Vec<PathBuf> = named.into_iter().filter(|word| !word.is_empty()).filter_map(resolve).collect();
+    roots.iter().any(|root| target.starts_with(root)).then_some(roots)
+}
+
+/// The top of a tree that a process is descending. `shutil.rmtree`, `find` and `git clean` hold each level open.
+fn open_ancestor(pid: u32, target: &Path) -> Option<PathBuf> {
+    let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).ok()?.take(DESCRIPTOR_LIMIT).flatten();
+    let open: BTreeSet<PathBuf> = descriptors.filter_map(|entry| fs::read_link(entry.path()).ok()).collect();
+    target.ancestors().skip(1).take_while(|directory| open.contains(*directory)).last().map(Path::to_owned)
+}

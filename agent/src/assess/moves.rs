@@ -1,0 +1,222 @@
+//! Calls that give an existing file a new name: rename and link.
+
+use std::{
+    collections::HashSet,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use nix::errno::Errno;
+
+use super::{Assessor, Caller, Plan, action, files::Content, walk::Walk};
+use crate::{
+    action::{Action, Facts, Kind, Ruling, Tier},
+    gate::{Entry, Marks, Object, Shape},
+    undo::Change,
+};
+
+/// The facts of a file before and after it moves.
+#[derive(Clone, Copy)]
+struct Ends {
+    from: Facts,
+    to: Facts,
+}
+
+impl Ends {
+    /// Whether the file goes where deleting it would be judged more lightly, so that the move must count as that.
+    fn discards(self) -> bool {
+        let (gained, lost): (Facts, Facts) = (self.to - self.from, self.from - self.to);
+        !self.from.intersects(Facts::DISPOSABLE | Facts::TEMPORARY)
+            && (gained.intersects(Facts::DISPOSABLE | Facts::TEMPORARY | Facts::GIT_DIR)
+                || lost.intersects(Facts::WORKSPACE | Facts::GIT_DIR))
+    }
+
+    /// Whether undo hears of changes at each end.
+    fn are_recorded(self) -> (bool, bool) {
+        (!self.from.contains(Facts::DISPOSABLE), !self.to.contains(Facts::DISPOSABLE))
+    }
+}
+
+impl Assessor {
+    pub(super) fn rename(
+        &mut self,
+        source: &Object,
+        entry: &Entry,
+        victim: Option<&Object>,
+        exchange: bool,
+        caller: &Caller<'_>,
+    ) -> Result<Plan, Errno> {
+        let path: PathBuf = entry.path();
+        self.sites.check_replaceable(&source.path)?;
+        self.sites.check_replaceable(&path)?;
+        let mut plan: Plan = Plan::default();
+        plan.leave.source_place = self.source_place(source);
+        self.open_directory(entry, caller, &mut plan);
+        let ends: Ends = self.carry(source, &path, caller, &mut plan);
+        let mut inherits: bool = self.originals.has(&source.path);
+        let (change, back): (Option<Change>, Option<Change>) = match victim {
+            Some(victim) if exchange => {
+                let back: Ends = self.carry(victim, &source.path, caller, &mut plan);
+                exchange_changes(source, entry, victim, ends, back)?
+            }
+            Some(victim) => {
+                let facts: Facts = self.describe(victim, caller) | (ends.to & Facts::RUNS_PROGRAMS);
+                if self.is_judged(victim, facts) {
+                    plan.actions.push(action(Kind::Overwrite, &path, facts));
+                }
+                inherits |= self.originals.has(&path)
+                    || !facts.intersects(Facts::OWN | Facts::DISPOSABLE | Facts::TEMPORARY | Facts::DIRECTORY);
+                rename_changes(source, entry, Some(victim), ends)
+            }
+            None => rename_changes(source, entry, None, ends),
+        };
+        plan.changes.extend(change.into_iter().chain(back));
+        if source.own {
+            let shared: Facts = ends.from & Facts::ALIAS;
+            plan.leave.marks = self.own_marks(&path, ends.to | shared);
+            if inherits {
+                plan.leave.marks -= Marks::DELETE | Marks::RENAME;
+            }
+        }
+        plan.leave.forget = (source.metadata.is_symlink() || ends.to.contains(Facts::RUNS_PROGRAMS))
+            && self.holds_any(&plan.actions, caller.lineage);
+        Ok(plan)
+    }
+
+    /// The new name is a way to write the source, so the source counts as overwritten.
+    pub(super) fn link(&mut self, source: &Object, entry: &Entry, caller: &Caller<'_>) -> Result<Plan, Errno> {
+        let path: PathBuf = entry.path();
+        self.sites.check_replaceable(&path)?;
+        // As Landlock answers, and programs then fall back on a copy.
+        self.sites.check_writable(&source.path).map_err(|_| Errno::EXDEV)?;
+        let shape: Shape = if source.metadata.is_symlink() { Shape::Symlink } else { Shape::File };
+        let ends: Ends = Ends { from: self.describe(source, caller), to: self.arrival(&path, Content::New(shape), caller) };
+        let is_named: bool = source.metadata.nlink() > 0;
+        let mut plan: Plan = Plan::default();
+        plan.leave.source_place = self.source_place(source);
+        self.open_directory(entry, caller, &mut plan);
+        if !self.sites.is_exempt(&path, ends.to) {
+            plan.actions.push(action(Kind::Create, &path, ends.to));
+        }
+        if is_named && self.is_judged(source, ends.from) {
+            plan.actions.push(action(Kind::Overwrite, &source.path, ends.from));
+        }
+        plan.actions.extend(self.unmasking(source, &path));
+        let (source_copy, entry): (Object, Entry) = (source.clone(), entry.clone());
+        plan.changes.extend(match ends.are_recorded() {
+            (true, true) if is_named => Some(Change::Link { source: source_copy, entry }),
+            (_, true) => Some(Change::Carry { source: source_copy, entry }),
+            (true, false) => is_named.then_some(Change::Write(source_copy)),
+            (false, false) => None,
+        });
+        if source.own {
+            plan.leave.marks = self.own_marks(&source.path, ends.from) & self.own_marks(&path, ends.to);
+            if self.originals.has(&source.path) {
+                plan.leave.marks -= Marks::DELETE | Marks::RENAME;
+            }
+        }
+        Ok(plan)
+    }
+
+    /// Adds the actions of moving a file, or a directory with all that is in it.
+    fn carry(&mut self, source: &Object, to: &Path, caller: &Caller<'_>, plan: &mut Plan) -> Ends {
+        let ends: Ends = Ends { from: self.describe(source, caller), to: self.arrival(to, Content::Moved(source), caller) };
+        plan.actions.extend(self.moving(source, to, ends, caller));
+        if source.metadata.is_dir() && !self.stays_exempt(source, to, ends) {
+            self.carry_contents(source, to, ends, caller, plan);
+        }
+        ends
+    }
+
+    /// Of the actions on a directory's contents, one is kept for each rule that holds any.
+    fn carry_contents(&mut self, source: &Object, to: &Path, outer: Ends, caller: &Caller<'_>, plan: &mut Plan) {
+        let mut rules: HashSet<(Kind, String)> = HashSet::new();
+        let mut discarded: Option<PathBuf> = (outer.are_recorded() == (true, false)).then(|| source.path.clone());
+        let mut walk: Walk<'_> = Walk::new(caller.is_own);
+        let deletions_before: u64 = self.deletions;
+        walk.below(source, &mut |file: &Object| {
+            let to: PathBuf = to.iter().chain(file.path.iter().skip(source.path.iter().count())).collect();
+            let mut ends: Ends = Ends {
+                from: self.locate(&file.path, file.metadata.is_dir(), caller),
+                to: self.arrival(&to, Content::Moved(file), caller),
+            };
+            ends.from.set(Facts::OWN, file.own);
+            if ends.discards() {
+                ends.from = self.describe(file, caller);
+            }
+            // A `target` that git tracks is disposable once it has another path.
+            if ends.are_recorded() == (true, false) && !discarded.as_ref().is_some_and(|top| file.path.starts_with(top)) {
+                plan.changes.push(Change::Discard(file.clone()));
+                discarded = Some(file.path.clone());
+            }
+            for action in self.moving(file, &to, ends, caller) {
+                self.count(&action);
+                let Ruling { tier, rule, .. } = self.policy.decide(&action, caller.lineage);
+                if tier >= Tier::Judge && rules.insert((action.kind, rule)) {
+                    plan.actions.push(action);
+                }
+            }
+            !self.stays_exempt(file, &to, ends)
+        });
+        self.deletions = deletions_before;
+        if !walk.is_complete {
+            // Nobody knows what is in it, so nobody can promise to bring it back.
+            plan.actions.push(action(Kind::Rename, &source.path, outer.from | Facts::UNSAVEABLE));
+        }
+    }
+
+    fn moving(&mut self, file: &Object, to: &Path, ends: Ends, caller: &Caller<'_>) -> Vec<Action> {
+        let mut actions: Vec<Action> = Vec::new();
+        if self.is_judged(file, ends.from) {
+            actions.push(action(Kind::Rename, &file.path, ends.from));
+        }
+        if !self.sites.is_exempt(to, ends.to) {
+            actions.push(action(Kind::Create, to, ends.to));
+        }
+        let leaves_rules: bool = !self.sites.is_exempt(&file.path, ends.from) && self.sites.is_exempt(to, ends.to);
+        if ends.discards() || leaves_rules {
+            actions.extend(self.deletion(file, ends.from, caller));
+        }
+        actions.extend(self.unmasking(file, to));
+        actions
+    }
+
+    /// A secret under another name could be read unseen, so the renaming counts as the reading.
+    fn unmasking(&mut self, file: &Object, to: &Path) -> Option<Action> {
+        let is_watched: bool = file.path.file_name().is_some_and(|name| self.secrets.matches(name));
+        (is_watched && file.path.file_name() != to.file_name()).then(|| self.reading(file)).flatten()
+    }
+
+    fn stays_exempt(&self, file: &Object, to: &Path, ends: Ends) -> bool {
+        self.sites.is_exempt(&file.path, ends.from) && self.sites.is_exempt(to, ends.to)
+    }
+}
+
+type Changes = (Option<Change>, Option<Change>);
+
+fn rename_changes(source: &Object, entry: &Entry, victim: Option<&Object>, ends: Ends) -> Changes {
+    let (source, entry, victim): (Object, Entry, Option<Object>) = (source.clone(), entry.clone(), victim.cloned());
+    match ends.are_recorded() {
+        (true, true) => (Some(Change::Rename { source, entry, victim, exchange: false }), None),
+        (true, false) => (Some(Change::Discard(source)), None),
+        (false, true) => (victim.map(Change::Delete), Some(Change::Carry { source, entry })),
+        (false, false) => (None, None),
+    }
+}
+
+fn exchange_changes(source: &Object, entry: &Entry, victim: &Object, ends: Ends, back: Ends) -> Result<Changes, Errno> {
+    let (source, entry, victim): (Object, Entry, Object) = (source.clone(), entry.clone(), victim.clone());
+    Ok(match (ends.are_recorded(), back.are_recorded()) {
+        ((true, true), (true, true)) => (Some(Change::Rename { source, entry, victim: Some(victim), exchange: true }), None),
+        ((false, false), (false, false)) => (None, None),
+        ((false, true), (true, false)) => (Some(Change::Discard(victim)), Some(Change::Carry { source, entry })),
+        ((true, false), (false, true)) => {
+            let (parent, name) = source.path.parent().zip(source.path.file_name()).ok_or(Errno::EBUSY)?;
+            let directory: Object = Object::at(parent, false).map_err(|_| Errno::ENOENT)?;
+            let entry: Entry = Entry { directory, name: name.to_owned() };
+            (Some(Change::Discard(source)), Some(Change::Carry { source: victim, entry }))
+        }
+        // A file swapped with a directory called `target`, say. Undo cannot follow that, and a file system may refuse it.
+        _ => return Err(Errno::EINVAL),
+    })
+}

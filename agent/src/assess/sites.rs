@@ -1,0 +1,125 @@
+//! Where a path lies, and what follows from that alone: refusals, guards, and the place that a gate may remember.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use nix::errno::Errno;
+
+use super::aliases::Aliases;
+use crate::{
+    action::Facts,
+    floor::Floor,
+    gate::Place,
+    policy::{Policy, resolve_existing},
+    state::Dirs,
+    workspace::Workspace,
+};
+
+pub struct Sites {
+    pub workspace: Workspace,
+    policy: Arc<Policy>,
+    floor: Arc<Floor>,
+    home: PathBuf,
+    /// Our own directories. Landlock cannot leave them out of a writable root that holds them.
+    private: Vec<PathBuf>,
+    aliases: Aliases,
+}
+
+impl Sites {
+    pub fn new(policy: Arc<Policy>, workspace: Workspace, floor: Arc<Floor>, dirs: &Dirs) -> Self {
+        let named: [&PathBuf; 3] = [&dirs.config, &dirs.state, &dirs.runtime];
+        // Each step of the way counts, or a symlink on it could be replaced.
+        let as_reached = |path: &PathBuf| -> Vec<PathBuf> {
+            let steps = path.ancestors().filter_map(|step| Some((resolve_existing(step)?, path.strip_prefix(step).ok()?)));
+            steps.map(|(step, rest)| step.join(rest)).collect()
+        };
+        let mut private: Vec<PathBuf> = named.into_iter().flat_map(as_reached).collect();
+        private.dedup();
+        Self { workspace, policy, floor, home: dirs.home.clone(), private, aliases: Aliases::default() }
+    }
+
+    /// The facts that depend only on where something is.
+    pub fn of(&mut self, path: &Path, is_dir: bool) -> Facts {
+        let mut facts: Facts = Facts::empty();
+        facts.set(Facts::WORKSPACE, path.starts_with(self.workspace.root()));
+        facts.set(Facts::GIT_DIR, self.workspace.is_in_git_dir(path));
+        if facts.is_empty() && self.policy.temporary_roots().iter().any(|root| path.starts_with(root)) {
+            facts |= Facts::TEMPORARY;
+        }
+        if self.is_disposable(if is_dir { path } else { path.parent().unwrap_or(path) }) {
+            // The git directory of a checkout in `.venv` holds nobody's history.
+            facts = (facts - Facts::GIT_DIR) | Facts::DISPOSABLE;
+        }
+        facts
+    }
+
+    fn is_disposable(&mut self, directory: &Path) -> bool {
+        let workspace: &mut Workspace = &mut self.workspace;
+        self.policy.disposable_ancestors(directory).any(|ancestor| {
+            let is_in_workspace: bool = ancestor.starts_with(workspace.root());
+            // A cache that holds the workspace's repository does not make it disposable.
+            let is_history: bool = !is_in_workspace && workspace.is_in_git_dir(directory);
+            let is_work: bool = !is_in_workspace && directory.starts_with(workspace.root());
+            !(is_history || is_work || (is_in_workspace && workspace.may_track_within(ancestor)))
+        })
+    }
+
+    /// Whether no rule applies at this path: it is disposable, and the user's rules do not single it out.
+    pub fn is_exempt(&self, path: &Path, facts: Facts) -> bool {
+        facts.contains(Facts::DISPOSABLE) && !self.policy.protects(path)
+    }
+
+    /// Whether even the sandbox's own file is judged at this path.
+    pub fn is_guarded(&mut self, path: &Path, facts: Facts) -> bool {
+        !self.is_exempt(path, facts) && (self.policy.guards(path) || self.aliases().leads_to_one(path))
+    }
+
+    pub fn aliases(&mut self) -> &mut Aliases {
+        self.aliases.refresh(&self.policy, &self.workspace, &self.home);
+        &mut self.aliases
+    }
+
+    /// What may be routine in a directory, and in those that are then made in it.
+    pub fn place(&mut self, directory: &Path, facts: Facts) -> Place {
+        if self.private.iter().any(|private| private.starts_with(directory)) {
+            Place::empty()
+        } else if self.is_exempt(directory, facts) {
+            Place::all()
+        } else if self.policy.is_open(directory) && !self.aliases().leads_to_one(directory) {
+            Place::OPEN
+        } else {
+            Place::empty()
+        }
+    }
+
+    pub fn check_readable(&self, path: &Path) -> Result<(), Errno> {
+        refuse_unless(self.floor.may_read(path) && !self.is_private(path))
+    }
+
+    pub fn check_writable(&self, path: &Path) -> Result<(), Errno> {
+        refuse_unless(self.floor.may_write(path) && !self.is_private(path))
+    }
+
+    /// Whether a name may be added to its directory or taken from it.
+    pub fn check_name(&self, path: &Path) -> Result<(), Errno> {
+        refuse_unless(path.parent().is_some_and(|parent| self.floor.may_write(parent)) && !self.is_private(path))
+    }
+
+    /// Whether a name may come to stand for something else. Everything here is known by path, so the way to the
+    /// workspace and to our own directories must stay as it is.
+    pub fn check_replaceable(&self, path: &Path) -> Result<(), Errno> {
+        self.check_name(path)?;
+        let mut fixed = self.private.iter().map(PathBuf::as_path).chain([self.workspace.root()]);
+        refuse_unless(!fixed.any(|fixed| fixed.starts_with(path)))
+    }
+
+    fn is_private(&self, path: &Path) -> bool {
+        self.private.iter().any(|private| path.starts_with(private))
+    }
+}
+
+fn refuse_unless(permitted: bool) -> Result<(), Errno> {
+    permitted.then_some(()).ok_or(Errno::EACCES)
+}

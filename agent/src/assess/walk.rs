@@ -1,0 +1,76 @@
+//! A bounded walk of a tree that the sandbox controls.
+
+use std::{
+    ffi::OsString,
+    fs, io,
+    os::fd::{AsFd, OwnedFd},
+    time::{Duration, Instant},
+};
+
+use nix::{
+    fcntl::{self, OFlag},
+    sys::stat::Mode,
+};
+
+use super::IsOwn;
+use crate::gate::Object;
+
+const ENTRY_LIMIT: usize = 200_000;
+/// Each level holds a descriptor and a stack frame.
+const DEPTH_LIMIT: usize = 128;
+/// Every other verdict waits meanwhile.
+const TIME_LIMIT: Duration = Duration::from_secs(10);
+
+pub struct Walk<'a> {
+    is_own: IsOwn<'a>,
+    entries_left: usize,
+    deadline: Instant,
+    /// False once a limit or an unreadable directory has hidden something.
+    pub is_complete: bool,
+}
+
+impl<'a> Walk<'a> {
+    pub fn new(is_own: IsOwn<'a>) -> Self {
+        Self { is_own, entries_left: ENTRY_LIMIT, deadline: Instant::now() + TIME_LIMIT, is_complete: true }
+    }
+
+    /// Shows `visit` what is below a directory, in order of name, and enters those for which it returns true.
+    pub fn below(&mut self, directory: &Object, visit: &mut dyn FnMut(&Object) -> bool) {
+        self.descend(directory, DEPTH_LIMIT, visit);
+    }
+
+    fn descend(&mut self, directory: &Object, depth_left: usize, visit: &mut dyn FnMut(&Object) -> bool) {
+        let Some(names) = self.list(directory).ok().filter(|_| depth_left > 0) else {
+            self.is_complete = false;
+            return;
+        };
+        for name in names {
+            if Instant::now() > self.deadline {
+                self.is_complete = false;
+                return;
+            }
+            match self.open(directory, name) {
+                Ok(child) if visit(&child) && child.metadata.is_dir() => self.descend(&child, depth_left - 1, visit),
+                Err(error) if error.kind() != io::ErrorKind::NotFound => self.is_complete = false,
+                _ => {}
+            }
+        }
+    }
+
+    fn list(&mut self, directory: &Object) -> io::Result<Vec<OsString>> {
+        let mut entries: fs::ReadDir = fs::read_dir(directory.pinned_path())?;
+        let listed = entries.by_ref().take(self.entries_left).map(|entry| Ok(entry?.file_name()));
+        let mut names: Vec<OsString> = listed.collect::<io::Result<_>>()?;
+        self.entries_left -= names.len();
+        self.is_complete &= entries.next().is_none();
+        names.sort_unstable();
+        Ok(names)
+    }
+
+    fn open(&self, directory: &Object, name: OsString) -> io::Result<Object> {
+        let flags: OFlag = OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
+        let handle: OwnedFd = fcntl::openat(directory.handle.as_ref(), name.as_os_str(), flags, Mode::empty())?;
+        let own: bool = (self.is_own)(handle.as_fd());
+        Object::new(directory.path.join(name), handle, own)
+    }
+}
