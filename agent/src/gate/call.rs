@@ -1,6 +1,12 @@
 //! What a gate reports.
 
-use std::{ffi::OsString, net::SocketAddr, path::PathBuf, sync::Arc};
+use std::{
+    ffi::{OsStr, OsString},
+    net::SocketAddr,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use super::{Entry, Object};
 
@@ -119,6 +125,15 @@ pub struct Exec {
 impl Exec {
     /// The most bytes of arguments that a gate reports.
     pub const ARGV_LIMIT: usize = 16 * 1024;
+
+    /// The file name of what an interpreter was told to run, which is code whatever it is called: the `#!` script, or
+    /// the first argument that is no option.
+    pub fn main_script(&self) -> Option<&OsStr> {
+        if self.interpreter.is_some() {
+            return self.invoked.file_name();
+        }
+        Path::new(self.argv.iter().skip(1).find(|word| !word.as_bytes().starts_with(b"-"))?).file_name()
+    }
 }
 
 /// What a [`Call::Create`] would make.

@@ -1,6 +1,8 @@
 //! The names that a gate must report. They are a coarse net drawn from the policy: a match only costs a question.
 
-use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
+use std::{ffi::OsStr, os::unix::ffi::OsStrExt, path::PathBuf};
+
+use super::Exec;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Watch {
@@ -10,11 +12,21 @@ pub struct Watch {
     pub exec: Names,
     /// Programs whose opens for reading load code, except those of files that only root can write.
     pub interpreters: Vec<Interpreter>,
-    /// Names that are code to an interpreter which also reads data. So is any name without an extension.
+    /// Names that are code to an interpreter which also reads data. So is its [`super::Exec::main_script`].
     pub code: Names,
     /// Names that are code to every interpreter, whoever owns the file, whatever its type: pins and login files.
     pub pinned: Names,
     pub secrets: Names,
+}
+
+impl Watch {
+    /// The interpreter that this exec starts, if it starts one.
+    pub fn interpreter(&self, exec: &Exec) -> Option<&Interpreter> {
+        let programs: Vec<&PathBuf> =
+            exec.interpreter.as_ref().map_or(vec![&exec.path, &exec.invoked], |path| vec![path]);
+        let names = || programs.iter().filter_map(|path| path.file_name());
+        self.interpreters.iter().find(|interpreter| names().any(|name| interpreter.name.matches(name)))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
