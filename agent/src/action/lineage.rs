@@ -42,16 +42,9 @@ pub struct Program {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub argv_cut: bool,
     pub scripts: Vec<Script>,
-    /// How many were left out of `scripts` to keep a record short. The log has a `script` record for each.
-    #[serde(default, skip_serializing_if = "is_zero")]
-    pub scripts_omitted: usize,
     /// It runs code that `scripts` does not show: from a pipe or `eval`, or loaded while events were lost.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub opaque: bool,
-}
-
-fn is_zero(count: &usize) -> bool {
-    *count == 0
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
