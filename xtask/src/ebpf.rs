@@ -1,0 +1,149 @@
+//! Builds the hooks for the BPF target with the stable compiler.
+//!
+//! The object is committed, so that `cargo install` needs none of these tools.
+
+use std::{
+    env, fs,
+    os::unix::fs::symlink,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, Error, Result};
+
+use crate::{
+    cargo::{cargo, target},
+    host::{Run, cached, checkout, entries, step},
+    stamp,
+};
+
+const TARGET: &str = "bpfel-unknown-none";
+const LINKER_VERSION: &str = "0.13.0";
+/// Where a sysroot keeps the source of `core`.
+const LIBRARY: &str = "lib/rustlib/src/rust/library";
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Write nothing: check format and lints, rebuild, and compare with the committed object
+    #[arg(long)]
+    pub check: bool,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let directory: PathBuf = checkout().join("agent-ebpf");
+    let toolchain: Toolchain = Toolchain::get()?;
+    if options.check {
+        step("Checking the eBPF hooks");
+        cargo(&["fmt", "--check"]).current_dir(directory.join("hooks")).run()?;
+        toolchain.cargo("clippy")?.args(["--locked", "--", "--deny", "warnings"]).run()?;
+        stamp::check(&directory).map_err(Error::msg)?;
+        toolchain.build()?;
+        return Ok(());
+    }
+    let object: Vec<u8> = toolchain.build()?;
+    fs::write(directory.join(stamp::OBJECT), &object)?;
+    fs::write(directory.join(stamp::STAMP), stamp::digests(&directory)? + &toolchain.description())?;
+    step(&format!("Wrote agent-ebpf/{}, {} KiB", stamp::OBJECT, object.len() / 1024));
+    Ok(())
+}
+
+struct Toolchain {
+    /// As `rustc --version` prints it.
+    compiler: String,
+    sysroot: PathBuf,
+    library: PathBuf,
+    linker: PathBuf,
+}
+
+impl Toolchain {
+    fn get() -> Result<Self> {
+        let compiler: String = Command::new("rustc").arg("--version").read()?;
+        let version: &str = compiler.split(' ').nth(1).context("rustc names no version")?;
+        let sysroot: PathBuf = Command::new("rustc").args(["--print", "sysroot"]).read()?.into();
+        Ok(Self { library: library(&sysroot, version)?, linker: linker(&sysroot)?, compiler, sysroot })
+    }
+
+    /// The last lines of the stamp.
+    fn description(&self) -> String {
+        format!("compiler = \"{}\"\nlinker = \"bpf-linker {LINKER_VERSION}\"\n", self.compiler)
+    }
+
+    fn cargo(&self, subcommand: &str) -> Result<Command> {
+        let cargo_home: PathBuf = env::var_os("CARGO_HOME").context("run this through cargo")?.into();
+        let mut flags: Vec<String> = vec![
+            "-Ctarget-cpu=v3".to_owned(),
+            "-Cdebuginfo=2".to_owned(),
+            "-Clink-arg=--btf".to_owned(),
+            format!("-Clinker={}", self.linker.display()),
+        ];
+        for (path, name) in [(checkout(), "/syshold"), (&cargo_home, "/cargo"), (&self.library, "/rust")] {
+            flags.push(format!("--remap-path-prefix={}={name}", path.display()));
+        }
+        let mut command: Command = cargo(&[subcommand, "--release", "--target", TARGET, "-Zbuild-std=core"]);
+        command
+            .current_dir(checkout().join("agent-ebpf/hooks"))
+            .env("CARGO_TARGET_DIR", target().join("ebpf"))
+            .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
+            // No release of Rust ships `core` for BPF, and building it is unstable.
+            .env("RUSTC_BOOTSTRAP", "1")
+            .env("__CARGO_TESTS_ONLY_SRC_ROOT", &self.library);
+        Ok(command)
+    }
+
+    fn build(&self) -> Result<Vec<u8>> {
+        self.cargo("build")?.run()?;
+        let linked: PathBuf = target().join("ebpf").join(TARGET).join("release/syshold-hooks");
+        let stripped: PathBuf = linked.with_extension("o");
+        // DWARF is there only for the linker to derive BTF from.
+        let host: String = Command::new("rustc").args(["--print", "host-tuple"]).read()?;
+        Command::new(self.sysroot.join("lib/rustlib").join(host).join("bin/rust-objcopy"))
+            .arg("--strip-debug")
+            .args([&linked, &stripped])
+            .run()?;
+        Ok(fs::read(stripped)?)
+    }
+}
+
+/// The source of `core`: rustup's where it is installed, else conda-forge's, else rustup is asked for it.
+fn library(sysroot: &Path, version: &str) -> Result<PathBuf> {
+    if sysroot.join(LIBRARY).exists() {
+        return Ok(sysroot.join(LIBRARY));
+    }
+    if Command::new("micromamba").arg("--version").output().is_err() {
+        step("Installing with rustup: rust-src");
+        Command::new("rustup").args(["component", "add", "rust-src"]).run()?;
+        return Ok(sysroot.join(LIBRARY));
+    }
+    let prefix: PathBuf = cached(&format!("rust-src-{version}"), "Fetching rust-src from conda-forge", |directory| {
+        // micromamba insists on making the directory itself.
+        fs::remove_dir(directory)?;
+        Command::new("micromamba")
+            .args(["create", "--yes", "--quiet", "--no-deps", "--channel", "conda-forge", "--prefix"])
+            .arg(directory)
+            .arg(format!("rust-src={version}"))
+            .run()
+    })?;
+    Ok(prefix.join(LIBRARY))
+}
+
+/// bpf-linker, linked against the compiler's own LLVM so that it reads the compiler's bitcode.
+fn linker(sysroot: &Path) -> Result<PathBuf> {
+    let root: PathBuf = cached(&format!("bpf-linker-{LINKER_VERSION}"), "Building bpf-linker", |directory| {
+        let llvm: PathBuf = cached("llvm", "Linking to the compiler's LLVM", |llvm| {
+            let shared: PathBuf = entries(&sysroot.join("lib"))?
+                .into_iter()
+                .find(|file| file.to_string_lossy().contains("/libLLVM.so."))
+                .context("the compiler has no shared LLVM; use rustup's")?;
+            fs::create_dir(llvm.join("lib"))?;
+            symlink(&shared, llvm.join("lib/libLLVM.so"))?;
+            Ok(symlink(&shared, llvm.join(shared.strip_prefix(sysroot)?))?)
+        })?;
+        cargo(&["install", "bpf-linker", "--version", LINKER_VERSION, "--locked", "--debug", "--quiet"])
+            .args(["--no-default-features", "--features", "llvm-22", "--root"])
+            .arg(directory)
+            .env("LLVM_PREFIX", llvm)
+            .env("CARGO_PROFILE_DEV_DEBUG", "false")
+            .run()
+    })?;
+    Ok(root.join("bin/bpf-linker"))
+}

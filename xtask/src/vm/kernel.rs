@@ -1,0 +1,125 @@
+//! Debian's cloud kernels, unpacked and never installed, and an initramfs for each.
+
+use std::{
+    fmt,
+    fs::{self, File, Permissions},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, Result};
+use sha2::{Digest, Sha256};
+
+use crate::host::{self, Run, cached, entries};
+
+const INIT: &str = include_str!("init.sh");
+
+/// What it takes to mount the root, and `loop`, whose control device nothing else would make. The rest load on demand.
+const EARLY_MODULES: [&str; 7] = ["virtio_pci", "virtio_console", "virtio_blk", "virtiofs", "overlay", "ext4", "loop"];
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Series {
+    #[value(name = "6.1")]
+    V6_1,
+    #[value(name = "6.12")]
+    V6_12,
+}
+
+impl Series {
+    /// The package that depends on the newest image of the series.
+    fn metapackage(self) -> &'static str {
+        match self {
+            Self::V6_1 => "linux-image-cloud-amd64",
+            Self::V6_12 => "linux-image-6.12-cloud-amd64",
+        }
+    }
+}
+
+impl fmt::Display for Series {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::V6_1 => "6.1",
+            Self::V6_12 => "6.12",
+        })
+    }
+}
+
+pub struct Kernel {
+    pub image: PathBuf,
+    pub initramfs: PathBuf,
+    /// What the guest sees as `/lib/modules`.
+    pub modules: PathBuf,
+}
+
+impl Kernel {
+    pub fn get(series: Series) -> Result<Self> {
+        host::install(&["busybox-static", "e2fsprogs", "kmod", "qemu-system-x86", "xz-utils"])?;
+        let root: PathBuf =
+            cached(&format!("linux-{series}"), &format!("Unpacking Linux {series}"), |root| unpack(series, root))?;
+        let release: String = release(&root)?;
+        let recipe: String = hex::encode(&Sha256::digest(format!("{INIT}{EARLY_MODULES:?}"))[..4]);
+        let initramfs: PathBuf = cached(&format!("initramfs-{release}-{recipe}"), "Packing an initramfs", |into| {
+            pack_initramfs(&root, &release, &into.join("cpio"))
+        })?;
+        Ok(Self {
+            image: root.join(format!("boot/vmlinuz-{release}")),
+            initramfs: initramfs.join("cpio"),
+            modules: root.join("lib/modules"),
+        })
+    }
+}
+
+fn unpack(series: Series, root: &Path) -> Result<()> {
+    host::update_package_lists()?;
+    let dependencies: String = Command::new("apt-cache").args(["depends", series.metapackage()]).read()?;
+    let package: &str = dependencies
+        .split_whitespace()
+        .find(|word| word.starts_with(&format!("linux-image-{series}.")))
+        .with_context(|| format!("apt offers no Linux {series}; guests need the package sources of Debian 12"))?;
+    for archive in host::download(&[package], root)? {
+        Command::new("dpkg-deb").arg("--extract").arg(&archive).arg(root).run()?;
+        fs::remove_file(archive)?;
+    }
+    if !root.join("lib").exists() {
+        fs::rename(root.join("usr/lib"), root.join("lib"))?;
+    }
+    Command::new("/sbin/depmod").arg("--basedir").arg(root).arg(release(root)?).run()
+}
+
+/// As `uname -r` prints it.
+fn release(root: &Path) -> Result<String> {
+    let modules: Vec<PathBuf> = entries(&root.join("lib/modules"))?;
+    let name: Option<&str> = modules.first().and_then(|directory| directory.file_name()?.to_str());
+    Ok(name.context("the kernel's package has no modules")?.to_owned())
+}
+
+fn pack_initramfs(root: &Path, release: &str, archive: &Path) -> Result<()> {
+    let tree: tempfile::TempDir = tempfile::tempdir()?;
+    let tree: &Path = tree.path();
+    for directory in ["bin", "dev", "host", "modules", "new", "writable"] {
+        fs::create_dir(tree.join(directory))?;
+    }
+    fs::copy("/bin/busybox", tree.join("bin/busybox"))?;
+    fs::write(tree.join("init"), INIT)?;
+    fs::set_permissions(tree.join("init"), Permissions::from_mode(0o755))?;
+
+    let plan: String = Command::new("/sbin/modprobe")
+        .args(["--show-depends", "--all", "--config=/dev/null", "--set-version", release, "--dirname"])
+        .arg(root)
+        .args(EARLY_MODULES)
+        .read()?;
+    let mut packed: Vec<&str> = Vec::new();
+    for module in plan.lines().filter_map(|line| line.strip_prefix("insmod ")).map(str::trim) {
+        // crc32c-intel refuses to load on an emulated CPU without SSE 4.2.
+        if !packed.contains(&module) && !module.contains("crc32c-intel") {
+            let copy: File = File::create(tree.join(format!("modules/{:02}.ko", packed.len())))?;
+            let status =
+                Command::new("xz").args(["--decompress", "--stdout", "--force", module]).stdout(copy).status()?;
+            anyhow::ensure!(status.success(), "cannot decompress {module}");
+            packed.push(module);
+        }
+    }
+    let script: &str = r#"find . | busybox cpio -o -H newc -R 0:0 > "$0" 2> /dev/null"#;
+    Command::new("sh").args(["-c", script]).arg(archive).current_dir(tree).run()
+}

@@ -1,0 +1,58 @@
+//! QEMU guests, where eBPF can be loaded whatever the host allows.
+//!
+//! A guest's root is the host's, read-only under a tmpfs overlay, so it has the host's programs and cannot change the
+//! host's files. It has no network device.
+
+mod guest;
+mod kernel;
+mod qemu;
+mod share;
+
+use std::{ffi::OsString, io, path::PathBuf, time::Duration};
+
+use anyhow::Result;
+pub use guest::Guest;
+pub use kernel::Series;
+
+use crate::cargo::Profile;
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[arg(long, default_value = "6.12")]
+    kernel: Series,
+    /// Make the guest's clock count instructions, one a nanosecond, on one CPU
+    #[arg(long, conflicts_with = "cpus")]
+    count_instructions: bool,
+    /// Use a debug build of syshold
+    #[arg(long)]
+    debug: bool,
+    /// Use the syshold that was last built, if any
+    #[arg(long)]
+    no_build: bool,
+    #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u8).range(1..))]
+    cpus: u8,
+    /// Stop the guest after this long
+    #[arg(long, value_name = "SECONDS", default_value_t = 3600)]
+    timeout: u64,
+    /// Add to the kernel's command line
+    #[arg(long, value_name = "PARAMETERS", default_value = "")]
+    append: String,
+    /// The program and its arguments; use `sh -c` for a script
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+/// Returns the command's status.
+pub fn run(options: Options) -> Result<u8> {
+    let profile: Profile = if options.debug { Profile::Debug } else { Profile::Release };
+    let syshold: PathBuf = if options.no_build { profile.syshold() } else { profile.build()? };
+    let guest: Guest = Guest {
+        syshold: syshold.exists().then_some(syshold),
+        count_instructions: options.count_instructions,
+        cpus: options.cpus,
+        timeout: Duration::from_secs(options.timeout),
+        append: options.append,
+        ..Guest::new(options.kernel)
+    };
+    guest.run(&options.command, &mut io::stdout(), &mut io::stderr())
+}
