@@ -196,7 +196,7 @@ impl Assessor {
         let Content::Moved(file) = content else { return true };
         let Ok(after) = file.read().and_then(Config::from_file) else { return true };
         let before: Config = Config::read(path).unwrap_or_default();
-        has_other_names(file) || after.gains(&before, |setting| self.policy.runs_programs(&setting.key))
+        has_other_names(file) || after.gains(&before, |setting| self.policy.runs_programs(&setting.key, &setting.value))
     }
 }
 

@@ -12,7 +12,7 @@ mod originals;
 mod sites;
 mod walk;
 
-use std::{os::fd::BorrowedFd, path::PathBuf, sync::Arc};
+use std::{os::fd::BorrowedFd, path::{Path, PathBuf}, sync::Arc};
 
 use nix::errno::Errno;
 
@@ -21,8 +21,8 @@ pub use loss::Loss;
 use crate::{
     action::{Action, Facts, Kind, Lineage, Program, Target, Tier},
     floor::Floor,
-    gate::{Call, Exec, Leave, Marks, Names, Object, Request},
-    net::{Lookup, Network},
+    gate::{Call, Exec, Leave, Marks, Names, Object, Protocol, Request},
+    net::{Lookup, Network, Origin, Route},
     policy::Policy,
     state::Dirs,
     undo::Change,
@@ -95,10 +95,12 @@ impl Assessor {
         let caller = || Caller::new(lineage, is_own);
         let plan: Result<Plan, Errno> = match &request.call {
             Call::Connect { socket, protocol, peer } => {
-                return self.network.connect(request.actor, *socket, *protocol, peer, self.history(), lineage);
+                let origin: Origin<'_> = self.origin(*socket, *protocol, lineage);
+                return self.network.connect(peer, origin).into();
             }
             Call::Listen { socket, protocol, address } => {
-                return self.network.listen(*socket, *protocol, address, self.history());
+                let origin: Origin<'_> = self.origin(*socket, *protocol, lineage);
+                return self.network.listen(address, origin).into();
             }
             Call::Create { entry, .. } if files::exists(entry) => return Assessment::Again,
             Call::Create { entry, shape } => self.create(entry, *shape, &caller()),
@@ -120,16 +122,18 @@ impl Assessor {
     /// Takes note of a call that is about to be released. It must still be waiting, since its file may be read.
     pub fn allowed(&mut self, request: &Request, lineage: &Lineage, actions: &[Action]) {
         self.after_secret |= actions.iter().any(|action| self.reads_secret(action));
-        match &request.call {
-            Call::Connect { peer, .. } => self.network.allowed(request.actor, peer),
-            call => self.note_change(call, actions, is_git(lineage)),
-        }
+        self.note_change(&request.call, actions, is_git(lineage));
     }
 
     /// The slow step that is left of an allowed connection to a name.
     pub fn lookup(&self, request: &Request, lineage: &Lineage) -> Option<Lookup> {
-        let Call::Connect { protocol, peer, .. } = &request.call else { return None };
-        self.network.lookup(*protocol, peer, self.history(), lineage)
+        let Call::Connect { socket, protocol, peer } = &request.call else { return None };
+        self.network.lookup(peer, self.origin(*socket, *protocol, lineage))
+    }
+
+    /// Whether nothing in this directory is worth saving.
+    pub fn is_disposable(&mut self, directory: &Path) -> bool {
+        self.sites.of(directory, true).contains(Facts::DISPOSABLE)
     }
 
     /// What the user should hear of, since the last call. The lines are safe to print.
@@ -172,6 +176,10 @@ impl Assessor {
             && name.is_some_and(|name| self.policy.is_secret(name))
     }
 
+    fn origin<'a>(&self, socket: u64, protocol: Protocol, lineage: &'a Lineage) -> Origin<'a> {
+        Origin { socket, protocol, lineage, history: self.history() }
+    }
+
     fn history(&self) -> Facts {
         if self.after_secret { Facts::AFTER_SECRET } else { Facts::empty() }
     }
@@ -205,6 +213,16 @@ impl From<Plan> for Assessment {
             Self::Routine(leave)
         } else {
             Self::Actions { actions, changes, leave }
+        }
+    }
+}
+
+impl From<Route> for Assessment {
+    fn from(route: Route) -> Self {
+        match route {
+            Route::Free(leave) => Self::Routine(leave),
+            Route::Refuse(errno) => Self::Refuse(errno),
+            Route::Gated(action, leave) => Self::Actions { actions: vec![action], changes: Vec::new(), leave },
         }
     }
 }

@@ -1,1 +1,229 @@
 //! Who is at the other end of a socket.
+//!
+//! Port 53 leads to the sandbox's own resolver, which gives each name a placeholder address and asks nobody. A connect
+//! to a placeholder is an action on the name, and only once that is allowed does a [`Lookup`] learn the real address.
+
+mod address;
+mod answers;
+mod listeners;
+mod lookup;
+mod names;
+mod resolver;
+mod system;
+#[cfg(test)]
+mod tests;
+mod unix;
+
+use std::{
+    io,
+    net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket},
+    sync::Arc,
+};
+
+use nix::errno::Errno;
+
+pub use lookup::{Lookup, Resolved};
+
+use crate::{
+    action::{Action, Facts, Kind, Lineage, Ruling, Target, Tier},
+    gate::{Leave, Peer, Protocol},
+    policy::Policy,
+};
+use listeners::{Listener, Sockets};
+use names::Names;
+use resolver::Resolver;
+
+const DNS_PORT: u16 = 53;
+
+/// What becomes of a call on a socket.
+#[must_use]
+#[derive(Debug, PartialEq, Eq)]
+pub enum Route {
+    /// It stays inside the sandbox.
+    Free(Leave),
+    /// It would fail anyway, or is refused without a word.
+    Refuse(Errno),
+    Gated(Action, Leave),
+}
+
+pub struct Network {
+    policy: Arc<Policy>,
+    names: Arc<Names>,
+    sockets: Sockets,
+    /// Started by the first query.
+    resolver: Option<Resolver>,
+    /// Keeps a UDP port closed.
+    dead_end: Option<UdpSocket>,
+    notes: Vec<String>,
+}
+
+/// Who makes a call, and what the sandbox has done before.
+#[derive(Clone, Copy)]
+pub struct Origin<'a> {
+    /// The inode number of the caller's socket.
+    pub socket: u64,
+    pub protocol: Protocol,
+    pub lineage: &'a Lineage,
+    pub history: Facts,
+}
+
+impl Network {
+    pub fn new(policy: Arc<Policy>) -> Self {
+        let (names, sockets): (Arc<Names>, Sockets) = Default::default();
+        Self { policy, names, sockets, resolver: None, dead_end: None, notes: Vec::new() }
+    }
+
+    /// A connect, or a send that names an address.
+    pub fn connect(&mut self, peer: &Peer, origin: Origin<'_>) -> Route {
+        if origin.protocol != Protocol::Tcp {
+            // A datagram socket gets an address when it first sends, and can then be answered.
+            self.sockets.adopt(origin.socket);
+        }
+        let route: io::Result<Route> = match peer {
+            Peer::Address(given) => self.connect_address(*given, origin),
+            Peer::Socket(file) => Ok(self.connect_file(file, origin)),
+            Peer::Abstract(name) => self.connect_abstract(name, origin),
+        };
+        route.unwrap_or_else(|error| {
+            self.notes.push(format!("refused a connection, since its peer cannot be determined: {error}"));
+            Route::Refuse(Errno::EACCES)
+        })
+    }
+
+    pub fn listen(&mut self, address: &Peer, origin: Origin<'_>) -> Route {
+        self.sockets.adopt(origin.socket);
+        let (target, facts): (Target, Facts) = match address {
+            // Clients do this, and get no more than their first send would give them.
+            Peer::Address(given) if origin.protocol == Protocol::Udp && given.port() == 0 => {
+                return Route::Free(Leave::default());
+            }
+            Peer::Address(given) => {
+                let ip: IpAddr = given.ip().to_canonical();
+                (Target::Address(SocketAddr::new(ip, given.port())), address::facts(ip))
+            }
+            Peer::Socket(file) => (Target::Path(file.path.clone()), Facts::UNIX),
+            Peer::Abstract(name) => (Target::Abstract(name.clone()), Facts::UNIX),
+        };
+        let action: Action = Action { kind: Kind::Listen, target, facts: facts | origin.history };
+        if facts.intersects(Facts::LOOPBACK | Facts::UNIX) && !self.holds(&action, origin) {
+            return Route::Free(Leave::default());
+        }
+        Route::Gated(action, Leave::default())
+    }
+
+    /// The slow step that is left of an allowed connection, if it is to a name.
+    pub fn lookup(&self, peer: &Peer, origin: Origin<'_>) -> Option<Lookup> {
+        let &Peer::Address(given) = peer else { return None };
+        let name: String = self.names.name_of(given.ip())?;
+        Some(Lookup {
+            policy: self.policy.clone(),
+            names: self.names.clone(),
+            lineage: origin.lineage.clone(),
+            protocol: origin.protocol,
+            history: origin.history,
+            name,
+            given,
+        })
+    }
+
+    /// What the user should hear of, since the last call. The lines are safe to print.
+    pub fn take_notes(&mut self) -> Vec<String> {
+        self.notes.extend(self.names.take_note());
+        std::mem::take(&mut self.notes)
+    }
+
+    fn connect_address(&mut self, given: SocketAddr, origin: Origin<'_>) -> io::Result<Route> {
+        let (is_udp, port): (bool, u16) = (origin.protocol == Protocol::Udp, given.port());
+        if let Some(name) = self.names.name_of(given.ip()) {
+            if is_udp && (self.names.take_probe(given.ip()) || port == 0) {
+                // Sorts the IPv4 placeholder first, as most hosts would have their real addresses sorted.
+                let is_v4: bool = given.ip().to_canonical().is_ipv4();
+                return if is_v4 { self.dead_end(given) } else { Ok(Route::Refuse(Errno::ENETUNREACH)) };
+            } else if port != DNS_PORT {
+                return Ok(Route::Gated(connection(Target::Host { name, port }, origin.history), Leave::default()));
+            }
+        }
+        if port == DNS_PORT {
+            return self.own_resolver(given, origin.protocol);
+        } else if is_udp && port == 0 {
+            return self.dead_end(given);
+        }
+
+        let peer: SocketAddr = SocketAddr::new(address::destination(given.ip()), port);
+        // The kernel would send an unspecified address to wherever the socket is bound.
+        let redirect: Option<SocketAddr> =
+            (peer.ip() != given.ip().to_canonical()).then(|| address::in_family_of(given, peer));
+        let listener: Listener =
+            if address::is_local(peer.ip()) { self.sockets.at_address(origin.protocol, peer)? } else { Listener::Outside };
+        if listener == Listener::Own {
+            // No repeat: the port may pass to a service outside.
+            return Ok(Route::Free(Leave { redirect, ..Leave::default() }));
+        }
+        let action: Action = self.name_from_hosts(peer, origin);
+        match listener {
+            // An allowed port is tried all the same, since a firewall rule may forward it.
+            Listener::None if self.holds(&action, origin) && is_udp => self.dead_end(given),
+            Listener::None if self.holds(&action, origin) => Ok(Route::Refuse(Errno::ECONNREFUSED)),
+            _ => {
+                let repeat: bool = may_repeat(&self.policy, &action, Some(peer.ip()), origin.lineage);
+                Ok(Route::Gated(action, Leave { repeat, redirect, ..Leave::default() }))
+            }
+        }
+    }
+
+    /// The sandbox reads `/etc/hosts` for itself, so a rule on a name there must be found from the address.
+    fn name_from_hosts(&self, peer: SocketAddr, origin: Origin<'_>) -> Action {
+        let facts: Facts = address::peer_facts(peer.ip()) | origin.history;
+        let plain: Action = connection(Target::Address(peer), facts);
+        let as_address: Ruling = self.policy.decide(&plain, origin.lineage);
+        let named = system::names_in_hosts(peer.ip()).into_iter().filter_map(|name| {
+            let action: Action = connection(Target::Host { name, port: peer.port() }, facts);
+            let ruling: Ruling = self.policy.decide_resolved(&action, peer.ip(), origin.lineage);
+            let is_by_name: bool = ruling != as_address && ruling == self.policy.decide(&action, origin.lineage);
+            is_by_name.then_some((ruling.tier, action))
+        });
+        named.max_by_key(|(tier, _)| *tier).map_or(plain, |(_, action)| action)
+    }
+
+    fn own_resolver(&mut self, given: SocketAddr, protocol: Protocol) -> io::Result<Route> {
+        let resolver: &Resolver = match &mut self.resolver {
+            Some(resolver) => resolver,
+            empty => empty.insert(Resolver::start(answers::Answers::new(self.policy.clone(), self.names.clone()))?),
+        };
+        let redirect: SocketAddr = address::in_family_of(given, resolver.address(protocol, given.ip()));
+        // A placeholder may be probed again, and each probe has to be counted.
+        let repeat: bool = self.names.name_of(given.ip()).is_none();
+        Ok(Route::Free(Leave { repeat, redirect: Some(redirect), ..Leave::default() }))
+    }
+
+    /// Sends datagrams to a port that answers as a closed one does, and that no service can come to own.
+    fn dead_end(&mut self, given: SocketAddr) -> io::Result<Route> {
+        let socket: &UdpSocket = match &mut self.dead_end {
+            Some(socket) => socket,
+            empty => {
+                let socket: UdpSocket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
+                socket.connect(socket.local_addr()?)?;
+                empty.insert(socket)
+            }
+        };
+        let redirect: SocketAddr = address::in_family_of(given, socket.local_addr()?);
+        Ok(Route::Free(Leave { redirect: Some(redirect), ..Leave::default() }))
+    }
+
+    fn holds(&self, action: &Action, origin: Origin<'_>) -> bool {
+        self.policy.decide(action, origin.lineage).tier >= Tier::Judge
+    }
+}
+
+fn connection(target: Target, facts: Facts) -> Action {
+    Action { kind: Kind::Connect, target, facts }
+}
+
+/// Whether a gate may pass the same connection unseen: no rule holds it, or would once a secret has been read.
+fn may_repeat(policy: &Policy, action: &Action, answer: Option<IpAddr>, lineage: &Lineage) -> bool {
+    let later: Action = Action { facts: action.facts | Facts::AFTER_SECRET, ..action.clone() };
+    [action, &later].into_iter().all(|action| {
+        let resolved: Option<Ruling> = answer.map(|answer| policy.decide_resolved(action, answer, lineage));
+        resolved.into_iter().chain([policy.decide(action, lineage)]).all(|ruling| ruling.tier < Tier::Judge)
+    })
+}

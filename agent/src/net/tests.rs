@@ -1,0 +1,1 @@
+//! Calls in, routes out, against real sockets on loopback.

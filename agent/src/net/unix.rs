@@ -1,0 +1,52 @@
+//! Connections to unix sockets.
+
+use std::{
+    ffi::OsStr,
+    io,
+    os::unix::{fs::FileTypeExt, net::UnixDatagram},
+};
+
+use nix::errno::Errno;
+
+use super::{Listener, Network, Origin, Route, connection};
+use crate::{
+    action::{Action, Facts, Target},
+    gate::{Leave, Object},
+};
+
+/// These would look names up for the sandbox. Finding them absent, libc turns to port 53.
+const NAME_SERVICES: [&str; 4] = ["/run/nscd", "/var/run/nscd", "/run/systemd/resolve", "/run/avahi-daemon"];
+/// Libc tries these by itself, and does without them.
+const LIBC_SERVICES: [&str; 5] =
+    ["/run/systemd/userdb", "/run/systemd/machine", "/var/lib/sss/pipes", "/run/systemd/journal/dev-log", "/dev/log"];
+
+impl Network {
+    pub(super) fn connect_file(&self, file: &Object, origin: Origin<'_>) -> Route {
+        let is_among = |services: &[&str]| services.iter().any(|service| file.path.starts_with(service));
+        let action: Action = connection(Target::Path(file.path.clone()), Facts::UNIX | origin.history);
+        if file.own {
+            Route::Free(Leave::default())
+        } else if is_among(&NAME_SERVICES) || is_among(&LIBC_SERVICES) && self.holds(&action, origin) {
+            Route::Refuse(Errno::ENOENT)
+        } else if !file.metadata.file_type().is_socket() || is_stale(file) {
+            Route::Refuse(Errno::ECONNREFUSED)
+        } else {
+            Route::Gated(action, Leave::default())
+        }
+    }
+
+    pub(super) fn connect_abstract(&self, name: &OsStr, origin: Origin<'_>) -> io::Result<Route> {
+        let action: Action = connection(Target::Abstract(name.to_owned()), Facts::UNIX | origin.history);
+        Ok(match self.sockets.at_name(name)? {
+            Listener::Own => Route::Free(Leave::default()),
+            Listener::None => Route::Refuse(Errno::ECONNREFUSED),
+            Listener::Outside => Route::Gated(action, Leave::default()),
+        })
+    }
+}
+
+/// A service notices nothing of this: a stream socket fails it with `EPROTOTYPE`, and to a datagram socket nothing is sent.
+fn is_stale(file: &Object) -> bool {
+    let probe: io::Result<()> = UnixDatagram::unbound().and_then(|socket| socket.connect(file.pinned_path()));
+    probe.is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+}
