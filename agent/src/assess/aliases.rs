@@ -77,7 +77,9 @@ impl Aliases {
             Pattern::Exact(name) if name != b".git" => Some(root.join(OsStr::from_bytes(name))),
             _ => None,
         });
-        let guarded = at_top.chain(policy.login_files().iter().cloned()).filter(|path| holds_creation(policy, path, Facts::WORKSPACE));
+        let guarded = at_top
+            .chain(policy.login_files().iter().cloned())
+            .filter(|path| holds_creation(policy, path, Facts::WORKSPACE));
         let seeds = guarded.chain(hook_dirs).chain(self.links.iter().cloned());
         self.search(seeds.filter_map(|seed| resolve_parent(&seed)).collect(), policy, root);
         let ways = configs.iter().flat_map(|config| [resolve_parent(config), resolve_existing(config)]);

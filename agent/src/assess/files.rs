@@ -149,7 +149,11 @@ impl Assessor {
 
     /// Whether changing this file is an action at all.
     pub(super) fn is_judged(&mut self, file: &Object, facts: Facts) -> bool {
-        if file.own { !self.own_marks(&file.path, facts).contains(Marks::WRITE) } else { !self.sites.is_exempt(&file.path, facts) }
+        if file.own {
+            !self.own_marks(&file.path, facts).contains(Marks::WRITE)
+        } else {
+            !self.sites.is_exempt(&file.path, facts)
+        }
     }
 
     /// What is routine for a file of the sandbox's own at this path.
@@ -187,7 +191,9 @@ impl Assessor {
     fn is_git_config(&mut self, path: &Path, facts: Facts) -> bool {
         let is_named_so: bool = path.ends_with("config") || path.ends_with("config.worktree");
         // A branch can be called `config` too.
-        let is_branch = || path.ancestors().any(|up| ["refs/heads", "refs/tags", "refs/remotes"].iter().any(|refs| up.ends_with(refs)));
+        let is_branch = || {
+            path.ancestors().any(|up| ["refs/heads", "refs/tags", "refs/remotes"].iter().any(|refs| up.ends_with(refs)))
+        };
         (facts.contains(Facts::GIT_DIR) && is_named_so && !is_branch()) || self.sites.aliases().is_git_config(path)
     }
 

@@ -16,7 +16,8 @@ const OWN_SCRIPTS: [&str; 7] = ["run", "run-script", "test", "t", "start", "buil
 const INSTALL_EVENTS: [&str; 4] = ["preinstall", "install", "postinstall", "prepare"];
 
 pub fn is_installer(program: &Program) -> bool {
-    let is_manager = |word: &OsStr| Path::new(word).file_name().is_some_and(|name| MANAGERS.iter().any(|known| name == *known));
+    let is_manager =
+        |word: &OsStr| Path::new(word).file_name().is_some_and(|name| MANAGERS.iter().any(|known| name == *known));
     // Behind `env` and `node`, the manager's own name comes later.
     let mut words = program.argv.iter().skip_while(|word| !is_manager(word)).skip(1);
     let subcommand = words.find(|word| !word.as_bytes().starts_with(b"-"));

@@ -72,7 +72,8 @@ impl Assessor {
     pub fn loss(&mut self, action: &Action, lineage: &Lineage, is_own: IsOwn<'_>) -> Option<Loss> {
         let target: &Path = action.target.path().filter(|_| action.kind == Kind::Delete)?;
         let actor: &Program = lineage.actor()?;
-        let mut roots: Vec<PathBuf> = operands(actor, target).or_else(|| Some(vec![open_ancestor(actor.pid, target)?]))?;
+        let mut roots: Vec<PathBuf> =
+            operands(actor, target).or_else(|| Some(vec![open_ancestor(actor.pid, target)?]))?;
         roots.retain(|root| self.sites.check_writable(root).is_ok());
         let workspace: PathBuf = self.sites.workspace.root().to_owned();
         let mut loss: Loss = Loss { roots, only_copies: BTreeSet::new(), others: 0, is_complete: true, workspace };

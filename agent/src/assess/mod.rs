@@ -12,7 +12,11 @@ mod originals;
 mod sites;
 mod walk;
 
-use std::{os::fd::BorrowedFd, path::{Path, PathBuf}, sync::Arc};
+use std::{
+    os::fd::BorrowedFd,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use nix::errno::Errno;
 

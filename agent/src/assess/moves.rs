@@ -90,7 +90,8 @@ impl Assessor {
         // As Landlock answers, and programs then fall back on a copy.
         self.sites.check_writable(&source.path).map_err(|_| Errno::EXDEV)?;
         let shape: Shape = if source.metadata.is_symlink() { Shape::Symlink } else { Shape::File };
-        let ends: Ends = Ends { from: self.describe(source, caller), to: self.arrival(&path, Content::New(shape), caller) };
+        let ends: Ends =
+            Ends { from: self.describe(source, caller), to: self.arrival(&path, Content::New(shape), caller) };
         let is_named: bool = source.metadata.nlink() > 0;
         let mut plan: Plan = Plan::default();
         plan.leave.source_place = self.source_place(source);
@@ -120,7 +121,8 @@ impl Assessor {
 
     /// Adds the actions of moving a file, or a directory with all that is in it.
     fn carry(&mut self, source: &Object, to: &Path, caller: &Caller<'_>, plan: &mut Plan) -> Ends {
-        let ends: Ends = Ends { from: self.describe(source, caller), to: self.arrival(to, Content::Moved(source), caller) };
+        let ends: Ends =
+            Ends { from: self.describe(source, caller), to: self.arrival(to, Content::Moved(source), caller) };
         plan.actions.extend(self.moving(source, to, ends, caller));
         if source.metadata.is_dir() && !self.stays_exempt(source, to, ends) {
             self.carry_contents(source, to, ends, caller, plan);
@@ -145,7 +147,8 @@ impl Assessor {
                 ends.from = self.describe(file, caller);
             }
             // A `target` that git tracks is disposable once it has another path.
-            if ends.are_recorded() == (true, false) && !discarded.as_ref().is_some_and(|top| file.path.starts_with(top)) {
+            if ends.are_recorded() == (true, false) && !discarded.as_ref().is_some_and(|top| file.path.starts_with(top))
+            {
                 plan.changes.push(Change::Discard(file.clone()));
                 discarded = Some(file.path.clone());
             }
@@ -207,7 +210,9 @@ fn rename_changes(source: &Object, entry: &Entry, victim: Option<&Object>, ends:
 fn exchange_changes(source: &Object, entry: &Entry, victim: &Object, ends: Ends, back: Ends) -> Result<Changes, Errno> {
     let (source, entry, victim): (Object, Entry, Object) = (source.clone(), entry.clone(), victim.clone());
     Ok(match (ends.are_recorded(), back.are_recorded()) {
-        ((true, true), (true, true)) => (Some(Change::Rename { source, entry, victim: Some(victim), exchange: true }), None),
+        ((true, true), (true, true)) => {
+            (Some(Change::Rename { source, entry, victim: Some(victim), exchange: true }), None)
+        }
         ((false, false), (false, false)) => (None, None),
         ((false, true), (true, false)) => (Some(Change::Discard(victim)), Some(Change::Carry { source, entry })),
         ((true, false), (false, true)) => {

@@ -53,7 +53,8 @@ impl Originals {
     fn take(&mut self, from: &Path, to: &Path) -> Vec<(PathBuf, Heir)> {
         let later = self.0.range::<Path, _>((Bound::Included(from), Bound::Unbounded)).map(|(path, _)| path);
         let within: Vec<PathBuf> = later.take_while(|path| path.starts_with(from)).cloned().collect();
-        let moved = |path: PathBuf| Some((to.iter().chain(path.strip_prefix(from).ok()?).collect(), self.0.remove(&path)?));
+        let moved =
+            |path: PathBuf| Some((to.iter().chain(path.strip_prefix(from).ok()?).collect(), self.0.remove(&path)?));
         within.into_iter().filter_map(moved).collect()
     }
 
@@ -111,7 +112,8 @@ impl Assessor {
         }
         if file.path.file_name().is_some_and(|name| self.policy.is_build_product(name)) || is_elf(file) {
             // Where there is no repository, nobody writes an ignore file.
-            remade |= if self.sites.workspace.is_outside_repositories(&file.path) { REMADE } else { Facts::BUILD_PRODUCT };
+            remade |=
+                if self.sites.workspace.is_outside_repositories(&file.path) { REMADE } else { Facts::BUILD_PRODUCT };
         }
         Original { blob: self.sites.workspace.blob(file), facts: remade }
     }
@@ -141,7 +143,14 @@ impl Assessor {
         }
     }
 
-    fn note_rename(&mut self, source: &Object, to: PathBuf, victim: Option<&Object>, exchange: bool, actions: &[Action]) {
+    fn note_rename(
+        &mut self,
+        source: &Object,
+        to: PathBuf,
+        victim: Option<&Object>,
+        exchange: bool,
+        actions: &[Action],
+    ) {
         let is_dir: bool = source.metadata.is_dir();
         let destination: Facts = self.sites.of(&to, is_dir);
         // A directory matters only as a way to carry files to where they are ignored.
@@ -171,7 +180,8 @@ impl Assessor {
 
     /// Records an older file at its first touch. With no facts, the touch was no action.
     fn remember(&mut self, file: &Object, facts: Option<Facts>) {
-        let Some(facts) = facts.filter(|facts| !facts.intersects(Facts::OWN | Facts::DISPOSABLE | Facts::TEMPORARY)) else {
+        let Some(facts) = facts.filter(|facts| !facts.intersects(Facts::OWN | Facts::DISPOSABLE | Facts::TEMPORARY))
+        else {
             return;
         };
         if self.originals.0.get(&file.path).is_none_or(|heir| heir.own && !file.own) {
@@ -196,7 +206,8 @@ impl Assessor {
 
     fn is_kept_from_sandbox(&mut self, path: &Path) -> bool {
         let facts: Facts = self.sites.of(path, false);
-        !self.sites.is_exempt(path, facts) && (holds_creation(&self.policy, path, facts) || self.sites.aliases().covers(path))
+        !self.sites.is_exempt(path, facts)
+            && (holds_creation(&self.policy, path, facts) || self.sites.aliases().covers(path))
     }
 }
 

@@ -32,7 +32,8 @@ impl Sites {
         let named: [&PathBuf; 3] = [&dirs.config, &dirs.state, &dirs.runtime];
         // Each step of the way counts, or a symlink on it could be replaced.
         let as_reached = |path: &PathBuf| -> Vec<PathBuf> {
-            let steps = path.ancestors().filter_map(|step| Some((resolve_existing(step)?, path.strip_prefix(step).ok()?)));
+            let steps =
+                path.ancestors().filter_map(|step| Some((resolve_existing(step)?, path.strip_prefix(step).ok()?)));
             steps.map(|(step, rest)| step.join(rest)).collect()
         };
         let mut private: Vec<PathBuf> = named.into_iter().flat_map(as_reached).collect();

@@ -73,7 +73,10 @@ mod tests {
     fn a_range_is_known_however_it_is_written() {
         for (expected, addresses) in [
             (Facts::LOOPBACK, "127.0.0.1 127.9.9.9 ::1 ::ffff:127.0.0.2"),
-            (Facts::PRIVATE, "10.0.0.1 172.31.0.1 192.168.1.1 100.64.0.1 100.127.0.1 fd00::1 224.0.0.251 64:ff9b::a00:1"),
+            (
+                Facts::PRIVATE,
+                "10.0.0.1 172.31.0.1 192.168.1.1 100.64.0.1 100.127.0.1 fd00::1 224.0.0.251 64:ff9b::a00:1",
+            ),
             (Facts::LINK_LOCAL, "169.254.7.7 ::ffff:169.254.7.7 fe80::1 64:ff9b::a9fe:707"),
             (Facts::empty(), "192.0.2.1 172.32.0.1 100.128.0.1 2001:db8::1 0.0.0.0 ::"),
         ] {

@@ -53,7 +53,8 @@ impl Answers {
         if packet.len() < HEADER_SIZE || packet[2] & RESPONSE_BIT != 0 {
             return Reply::Drop;
         }
-        let mut reply: Message = Message::new(u16::from_be_bytes([packet[0], packet[1]]), MessageType::Response, OpCode::Query);
+        let mut reply: Message =
+            Message::new(u16::from_be_bytes([packet[0], packet[1]]), MessageType::Response, OpCode::Query);
         reply.metadata.recursion_available = true;
         let request: Option<Message> = (packet.len() <= QUERY_LIMIT).then(|| Message::from_vec(packet).ok()).flatten();
         let Some(request) = request.filter(|request| request.queries.len() == 1) else {
@@ -65,7 +66,9 @@ impl Answers {
         reply.metadata.recursion_desired = request.metadata.recursion_desired;
         reply.add_query(query.clone());
         let found: Result<Option<RData>, ResponseCode> = match (query.query_type, spelling(&query.name)) {
-            _ if request.metadata.op_code != OpCode::Query || query.query_class != DNSClass::IN => Err(ResponseCode::NotImp),
+            _ if request.metadata.op_code != OpCode::Query || query.query_class != DNSClass::IN => {
+                Err(ResponseCode::NotImp)
+            }
             (_, None) => Err(ResponseCode::NXDomain),
             (RecordType::A, Some(name)) => self.address(&name, Family::V4).map(|ip| Some(ip.into())),
             (RecordType::AAAA, Some(name)) => self.address(&name, Family::V6).map(|ip| Some(ip.into())),

@@ -94,7 +94,8 @@ impl Sockets {
     }
 
     fn owner(&self, inode: &[u8]) -> Listener {
-        let is_own: bool = number(inode).is_some_and(|inode| self.recent.contains(&inode) || self.settled.contains(&inode));
+        let is_own: bool =
+            number(inode).is_some_and(|inode| self.recent.contains(&inode) || self.settled.contains(&inode));
         if is_own { Listener::Own } else { Listener::Outside }
     }
 }
@@ -115,7 +116,8 @@ fn number(field: &[u8]) -> Option<u64> {
 fn socket_address(field: &[u8]) -> Option<SocketAddr> {
     let (ip, port): (&str, &str) = str::from_utf8(field).ok()?.split_once(':')?;
     let printed: Vec<u8> = hex::decode(ip).ok()?;
-    let bytes: Vec<u8> = printed.as_chunks().0.iter().flat_map(|word| u32::from_be_bytes(*word).to_ne_bytes()).collect();
+    let bytes: Vec<u8> =
+        printed.as_chunks().0.iter().flat_map(|word| u32::from_be_bytes(*word).to_ne_bytes()).collect();
     let ip: IpAddr = match <[u8; 4]>::try_from(bytes.as_slice()) {
         Ok(v4) => v4.into(),
         Err(_) => <[u8; 16]>::try_from(bytes).ok()?.into(),

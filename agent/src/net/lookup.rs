@@ -38,9 +38,16 @@ pub struct Lookup {
 pub enum Resolved {
     Reached(Leave),
     /// The note is safe to print.
-    Failed { errno: Errno, note: String },
+    Failed {
+        errno: Errno,
+        note: String,
+    },
     /// The name leads only to where the verdict on it does not reach. The leave is for if this ruling is overcome too.
-    Held { action: Action, ruling: Ruling, leave: Leave },
+    Held {
+        action: Action,
+        ruling: Ruling,
+        leave: Leave,
+    },
 }
 
 /// One of a name's addresses, and what the policy says of the name now that it leads there.

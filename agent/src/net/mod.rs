@@ -153,8 +153,11 @@ impl Network {
         // The kernel would send an unspecified address to wherever the socket is bound.
         let redirect: Option<SocketAddr> =
             (peer.ip() != given.ip().to_canonical()).then(|| address::in_family_of(given, peer));
-        let listener: Listener =
-            if address::is_local(peer.ip()) { self.sockets.at_address(origin.protocol, peer)? } else { Listener::Outside };
+        let listener: Listener = if address::is_local(peer.ip()) {
+            self.sockets.at_address(origin.protocol, peer)?
+        } else {
+            Listener::Outside
+        };
         if listener == Listener::Own {
             // No repeat: the port may pass to a service outside.
             return Ok(Route::Free(Leave { redirect, ..Leave::default() }));

@@ -80,7 +80,8 @@ impl Names {
     /// socket to each and sends nothing. So each pair of answers accounts for one such connect to each placeholder.
     pub fn take_probe(&self, ip: IpAddr) -> bool {
         let table: &mut Table = &mut self.table();
-        let Some((entry, family)) = number(ip).and_then(|(at, family)| Some((table.entries.get_mut(at)?, family))) else {
+        let Some((entry, family)) = number(ip).and_then(|(at, family)| Some((table.entries.get_mut(at)?, family)))
+        else {
             return false;
         };
         let pairs: u32 = entry.answers[0].min(entry.answers[1]);

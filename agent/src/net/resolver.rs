@@ -20,7 +20,10 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{address, answers::{Answers, QUERY_LIMIT, Reply}};
+use super::{
+    address,
+    answers::{Answers, QUERY_LIMIT, Reply},
+};
 use crate::gate::Protocol;
 
 /// How many TCP clients, and how many queries upstream, are served at once. More are dropped.
@@ -73,7 +76,8 @@ impl Resolver {
 
 fn open(runtime: &Runtime, ip: IpAddr, answers: &Arc<Answers>) -> io::Result<Endpoint> {
     let _context: runtime::EnterGuard<'_> = runtime.enter();
-    let (udp, tcp): (net::UdpSocket, net::TcpListener) = (net::UdpSocket::bind((ip, 0))?, net::TcpListener::bind((ip, 0))?);
+    let (udp, tcp): (net::UdpSocket, net::TcpListener) =
+        (net::UdpSocket::bind((ip, 0))?, net::TcpListener::bind((ip, 0))?);
     let endpoint: Endpoint = Endpoint { udp: udp.local_addr()?, tcp: tcp.local_addr()? };
     udp.set_nonblocking(true)?;
     tcp.set_nonblocking(true)?;

@@ -34,8 +34,9 @@ impl Config {
     }
 
     fn parse(bytes: &[u8]) -> io::Result<Self> {
-        let file = gix_config::File::from_bytes_no_includes(bytes, gix_config::file::Metadata::api(), Default::default())
-            .map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error.to_string()))?;
+        let file =
+            gix_config::File::from_bytes_no_includes(bytes, gix_config::file::Metadata::api(), Default::default())
+                .map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error.to_string()))?;
         let mut settings: Vec<Setting> = Vec::new();
         for section in file.sections() {
             let mut prefix: String = section.header().name().to_string().to_ascii_lowercase();
@@ -92,7 +93,8 @@ mod tests {
 
     #[test]
     fn keys_are_named_as_git_names_them() {
-        let text = "\u{feff}[Core]\r\n\tPAGER = \"le\\\nss\" ; why\r\n[filter \"Lfs\"] clean = x\n[diff.old]\ntextconv=y\n";
+        let text =
+            "\u{feff}[Core]\r\n\tPAGER = \"le\\\nss\" ; why\r\n[filter \"Lfs\"] clean = x\n[diff.old]\ntextconv=y\n";
         let config = Config::parse(text.as_bytes()).unwrap();
         assert!(config.values("core.pager").eq(["less"]));
         assert!(config.values("filter.Lfs.clean").eq(["x"]));

@@ -27,11 +27,8 @@ impl Layout {
     /// The repository whose `.git` is directly in `top`.
     pub fn at(top: &Path) -> Option<Self> {
         let dot_git: PathBuf = top.join(".git");
-        let git_dir: PathBuf = if dot_git.is_dir() {
-            fs::canonicalize(&dot_git).ok()?
-        } else {
-            follow_pointer(&dot_git, b"gitdir: ")?
-        };
+        let git_dir: PathBuf =
+            if dot_git.is_dir() { fs::canonicalize(&dot_git).ok()? } else { follow_pointer(&dot_git, b"gitdir: ")? };
         let common_dir: PathBuf = match worktree_owner(&git_dir, &dot_git) {
             Some(owner) => owner,
             None if git_dir.starts_with(top) || names_as_worktree(&git_dir, top) => git_dir.clone(),

@@ -75,7 +75,8 @@ impl Workspace {
         let is_project = |top: &&Path| *top == root || !home.as_ref().is_some_and(|home| home.starts_with(top));
         let top: Option<&Path> = root.ancestors().take_while(is_project).find(|top| has_dot_git(top));
         let owner: u32 = fs::metadata(&root)?.uid();
-        let layout: Option<Layout> = top.and_then(Layout::at).filter(|found| found.top == root || found.belongs_to(owner));
+        let layout: Option<Layout> =
+            top.and_then(Layout::at).filter(|found| found.top == root || found.belongs_to(owner));
         let mut notes: Vec<String> = Vec::new();
         if layout.is_none() && top == Some(&root) {
             notes.push(format!(
@@ -129,7 +130,9 @@ impl Workspace {
         match self.home_of(directory) {
             Home::None => false,
             Home::Doubtful => true,
-            Home::In(layout) => self.index(&layout).is_none_or(|index| index.lists_within(relative(directory, &layout))),
+            Home::In(layout) => {
+                self.index(&layout).is_none_or(|index| index.lists_within(relative(directory, &layout)))
+            }
         }
     }
 
