@@ -62,4 +62,7 @@ pub trait Gate {
 
     /// Kills every process in the sandbox, and returns once they are gone and their events are in the sink.
     fn kill(&mut self);
+
+    /// Whether the memory limit killed a process. Asked after [`Gate::kill`].
+    fn ran_out_of_memory(&self) -> bool;
 }

@@ -32,6 +32,8 @@ pub struct Leave {
     pub entry_place: Place,
     /// The same connect by the same image, or a load of the same unchanged script, may pass without a question.
     pub repeat: bool,
+    /// Marks and places are forgotten first, as when a directory is renamed.
+    pub forget: bool,
     /// Where a connect or a send really goes, while the caller goes on seeing the address that it gave.
     pub redirect: Option<SocketAddr>,
 }
