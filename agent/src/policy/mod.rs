@@ -25,6 +25,7 @@ use std::{env, net::IpAddr, path::Path};
 use anyhow::{Context, Result};
 
 pub use layers::Sources;
+pub use pattern::resolve_existing;
 pub use rules::Match;
 pub use settings::{Api, Judge, Limits, Settings};
 pub use trust::{WORKSPACE_POLICY, distrust, trust};
