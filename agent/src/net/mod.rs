@@ -142,6 +142,9 @@ impl Network {
             } else if port != DNS_PORT {
                 return Ok(Route::Gated(connection(Target::Host { name, port }, origin.history), Leave::default()));
             }
+        } else if names::is_placeholder(given.ip()) && port != DNS_PORT {
+            // It could be given to a name while a person thinks about the address.
+            return Ok(Route::Refuse(Errno::ENETUNREACH));
         }
         if port == DNS_PORT {
             return self.own_resolver(given, origin.protocol);

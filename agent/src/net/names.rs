@@ -115,6 +115,11 @@ impl Names {
     }
 }
 
+/// Whether the address is kept for a name, given out or not.
+pub fn is_placeholder(ip: IpAddr) -> bool {
+    number(ip).is_some_and(|(number, _)| number < LIMIT)
+}
+
 fn number(ip: IpAddr) -> Option<(usize, Family)> {
     Some(match ip.to_canonical() {
         IpAddr::V4(ip) => (ip.to_bits().checked_sub(FIRST_V4.to_bits())?.try_into().ok()?, Family::V4),
