@@ -112,6 +112,9 @@ impl Assessor {
         let is_dir: bool = file.metadata.is_dir();
         let mut facts: Facts = self.locate(&file.path, is_dir, caller);
         facts.set(Facts::OWN, file.own);
+        if facts & (Facts::GIT_DIR | Facts::OWN) == Facts::GIT_DIR {
+            self.sites.workspace.will_change(&file.path);
+        }
         if self.sites.aliases().is_shared(&file.metadata) {
             facts = (facts - Facts::DISPOSABLE) | Facts::ALIAS;
         }

@@ -10,6 +10,8 @@ mod loss;
 mod moves;
 mod originals;
 mod sites;
+#[cfg(test)]
+mod tests;
 mod walk;
 
 use std::{
@@ -118,7 +120,8 @@ impl Assessor {
             Call::Link { source, entry } => self.link(source, entry, &caller()),
             Call::Exec(exec) => self.exec(exec, lineage),
             Call::Read { file } => self.read(file, lineage),
-            Call::Load(load) => self.read(&load.file, lineage),
+            Call::Load(load) if self.is_watched(&load.file.path) => self.read(&load.file, lineage),
+            Call::Load(load) => self.sites.check_readable(&load.file.path).map(|()| Plan::default()),
         };
         plan.map_or_else(Assessment::Refuse, Assessment::from)
     }
@@ -162,22 +165,38 @@ impl Assessor {
     fn read(&mut self, file: &Object, lineage: &Lineage) -> Result<Plan, Errno> {
         self.sites.check_readable(&file.path)?;
         let mut plan: Plan = Plan::default();
-        plan.actions.extend(self.reading(file));
+        plan.actions.extend(self.reading(file, lineage));
         plan.leave.marks.set(Marks::READ, !self.holds_any(&plan.actions, lineage));
         Ok(plan)
     }
 
-    fn reading(&mut self, file: &Object) -> Option<Action> {
-        let is_older_file: bool = !file.own && !file.metadata.is_dir();
-        is_older_file.then(|| action(Kind::Read, &file.path, self.sites.of(&file.path, false) | self.history()))
+    /// A gate's net is coarse, so what it catches is an action only if it is a secret or a rule singles it out.
+    fn reading(&mut self, file: &Object, lineage: &Lineage) -> Option<Action> {
+        if file.own || file.metadata.is_dir() {
+            return None;
+        }
+        let read: Action = action(Kind::Read, &file.path, self.sites.of(&file.path, false) | self.history());
+        let is_singled_out = |facts: Facts| {
+            let decide = |path: &Path| self.policy.decide(&action(Kind::Read, path, facts), lineage);
+            decide(&file.path) != decide(Path::new("/"))
+        };
+        let matters: bool =
+            self.reads_secret(&read) || is_singled_out(read.facts) || is_singled_out(read.facts | Facts::AFTER_SECRET);
+        matters.then_some(read)
     }
 
-    /// A package's test keys and a library's module called `token` are nobody's secret.
+    /// A package's test keys and a library's module called `token` are nobody's secret. A file with a name that is
+    /// not watched at all was reached through a link that has a secret's.
     fn reads_secret(&self, action: &Action) -> bool {
-        let name = action.target.path().and_then(|path| path.file_name());
+        let is_secret =
+            |path: &Path| !self.is_watched(path) || path.file_name().is_some_and(|name| self.policy.is_secret(name));
         action.kind == Kind::Read
             && !action.facts.contains(Facts::DISPOSABLE)
-            && name.is_some_and(|name| self.policy.is_secret(name))
+            && action.target.path().is_some_and(is_secret)
+    }
+
+    fn is_watched(&self, path: &Path) -> bool {
+        path.file_name().is_some_and(|name| self.secrets.matches(name))
     }
 
     fn origin<'a>(&self, socket: u64, protocol: Protocol, lineage: &'a Lineage) -> Origin<'a> {

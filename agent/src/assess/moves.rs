@@ -102,7 +102,7 @@ impl Assessor {
         if is_named && self.is_judged(source, ends.from) {
             plan.actions.push(action(Kind::Overwrite, &source.path, ends.from));
         }
-        plan.actions.extend(self.unmasking(source, &path));
+        plan.actions.extend(self.unmasking(source, &path, caller));
         let (source_copy, entry): (Object, Entry) = (source.clone(), entry.clone());
         plan.changes.extend(match ends.are_recorded() {
             (true, true) if is_named => Some(Change::Link { source: source_copy, entry }),
@@ -180,14 +180,14 @@ impl Assessor {
         if ends.discards() || leaves_rules {
             actions.extend(self.deletion(file, ends.from, caller));
         }
-        actions.extend(self.unmasking(file, to));
+        actions.extend(self.unmasking(file, to, caller));
         actions
     }
 
     /// A secret under another name could be read unseen, so the renaming counts as the reading.
-    fn unmasking(&mut self, file: &Object, to: &Path) -> Option<Action> {
-        let is_watched: bool = file.path.file_name().is_some_and(|name| self.secrets.matches(name));
-        (is_watched && file.path.file_name() != to.file_name()).then(|| self.reading(file)).flatten()
+    fn unmasking(&mut self, file: &Object, to: &Path, caller: &Caller<'_>) -> Option<Action> {
+        let is_renamed: bool = self.is_watched(&file.path) && file.path.file_name() != to.file_name();
+        is_renamed.then(|| self.reading(file, caller.lineage)).flatten()
     }
 
     fn stays_exempt(&self, file: &Object, to: &Path, ends: Ends) -> bool {

@@ -22,6 +22,7 @@ use std::{
 
 use nix::errno::Errno;
 
+pub use address::{facts, peer_facts};
 pub use lookup::{Lookup, Resolved};
 
 use crate::{

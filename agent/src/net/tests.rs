@@ -103,7 +103,8 @@ fn a_datagram_to_nobody_meets_a_closed_port() {
 #[test]
 fn listening_beyond_loopback_is_an_action() {
     let network = &mut network(&[]);
-    let mut listen = |address: &str, protocol| network.listen(&Peer::Address(address.parse().unwrap()), origin(protocol));
+    let mut listen =
+        |address: &str, protocol| network.listen(&Peer::Address(address.parse().unwrap()), origin(protocol));
     assert_eq!(target(listen("0.0.0.0:8000", Protocol::Tcp)), "0.0.0.0:8000");
     assert_eq!(target(listen("[::]:8000", Protocol::Udp)), "[::]:8000");
     assert_eq!(listen("0.0.0.0:0", Protocol::Udp), Route::Free(Leave::default()));
@@ -114,7 +115,8 @@ fn an_abstract_name_cannot_be_claimed_by_a_look_alike() {
     let network = &mut network(&[]);
     let name = format!("syshold test {}", std::process::id());
     let bind = |name: &str| UnixListener::bind_addr(&net::SocketAddr::from_abstract_name(name).unwrap()).unwrap();
-    let reach = |network: &mut Network, name: &str| network.connect(&Peer::Abstract(name.into()), origin(Protocol::Unix));
+    let reach =
+        |network: &mut Network, name: &str| network.connect(&Peer::Abstract(name.into()), origin(Protocol::Unix));
     assert_eq!(reach(network, &name), Route::Refuse(Errno::ECONNREFUSED));
 
     let (longer, forged) = (format!("x @{name}"), format!("{name}\n"));

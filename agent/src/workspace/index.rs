@@ -3,7 +3,12 @@
 //! `gix-index` is not used because the file is hostile: it recurses without bound in the `TREE` extension and expands
 //! version 4 paths without limit, and either would abort the supervisor. Only the paths are needed here.
 
-use std::{io, path::Path};
+use std::{
+    cell::{Cell, OnceCell},
+    fs::File,
+    io,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -20,10 +25,34 @@ const ALIGNMENT: usize = 8;
 #[derive(Debug, Default)]
 pub struct Index(Vec<Box<[u8]>>);
 
+/// An index as it was when it was opened, since git only ever replaces the file. It is parsed when first needed.
+pub struct FirstIndex {
+    file: Cell<Option<io::Result<File>>>,
+    git_dir: PathBuf,
+    format: Format,
+    parsed: OnceCell<Option<Index>>,
+}
+
+impl FirstIndex {
+    pub fn open(git_dir: &Path, format: Format) -> Self {
+        let file: io::Result<File> = untrusted::open(&git_dir.join("index"));
+        Self { file: Cell::new(Some(file)), git_dir: git_dir.to_owned(), format, parsed: OnceCell::new() }
+    }
+
+    /// None if it is corrupt.
+    pub fn get(&self) -> Option<&Index> {
+        self.parsed.get_or_init(|| Index::from_file(self.file.take()?, &self.git_dir, self.format).ok()).as_ref()
+    }
+}
+
 impl Index {
-    /// A repository with no index yet tracks nothing.
     pub fn read(git_dir: &Path, format: Format) -> Result<Self> {
-        let bytes: Vec<u8> = match untrusted::read(&git_dir.join("index"), SIZE_LIMIT as u64) {
+        Self::from_file(untrusted::open(&git_dir.join("index")), git_dir, format)
+    }
+
+    /// A repository with no index yet tracks nothing.
+    fn from_file(file: io::Result<File>, git_dir: &Path, format: Format) -> Result<Self> {
+        let bytes: Vec<u8> = match file.and_then(|file| untrusted::read_all(file, SIZE_LIMIT as u64)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Self::default()),
             bytes => bytes?,
         };

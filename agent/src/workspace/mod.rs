@@ -26,13 +26,15 @@ pub use objects::Blob;
 
 use crate::{action::Facts, gate::Object, text::Escaped};
 use ignores::Ignores;
-use index::Index;
+use index::{FirstIndex, Index};
 use layout::Layout;
 use objects::Format;
 use untrusted::Cached;
 
 /// How many repositories keep their index in memory.
 const REPOSITORY_LIMIT: usize = 64;
+/// How many keep their first index, each of which holds a descriptor.
+const FIRST_INDEX_LIMIT: usize = 256;
 
 pub struct Workspace {
     root: PathBuf,
@@ -40,6 +42,8 @@ pub struct Workspace {
     layout: Option<Layout>,
     /// By git directory.
     repositories: HashMap<PathBuf, Repository>,
+    /// By the top of the working tree.
+    first_indexes: HashMap<PathBuf, FirstIndex>,
     ignores: Ignores,
     notes: Vec<String>,
 }
@@ -84,7 +88,10 @@ impl Workspace {
                 Escaped::new(&root.join(".git"))
             ));
         }
-        Ok(Self { root, layout, repositories: HashMap::new(), ignores: Ignores::default(), notes })
+        let (repositories, first_indexes, ignores) = Default::default();
+        let mut workspace: Self = Self { root, layout: layout.clone(), repositories, first_indexes, ignores, notes };
+        layout.inspect(|layout| workspace.keep_index(layout));
+        Ok(workspace)
     }
 
     pub fn root(&self) -> &Path {
@@ -125,8 +132,27 @@ impl Workspace {
         matches!(self.home_of(path), Home::None)
     }
 
-    /// Whether git tracks something in a directory of the workspace, or might.
+    /// Says that the sandbox is about to change an older file at this path, which may be part of a nested repository.
+    pub fn will_change(&mut self, path: &Path) {
+        let top: Option<&Path> = path.ancestors().find(|step| step.ends_with(".git")).and_then(Path::parent);
+        let is_new = |top: &&Path| top.starts_with(&self.root) && !self.first_indexes.contains_key(*top);
+        if let Some(layout) = top.filter(is_new).and_then(Layout::at) {
+            self.keep_index(&layout);
+        }
+    }
+
+    /// Whether git tracks something in a directory of the workspace, or might, or did before the sandbox changed that.
+    /// So `rm -rf .git target` does not make a tracked `target` disposable on the way.
     pub fn may_track_within(&mut self, directory: &Path) -> bool {
+        let did_track = |top: &Path| {
+            let relative: &[u8] = directory.strip_prefix(top).unwrap_or(directory).as_os_str().as_bytes();
+            self.first_indexes
+                .get(top)
+                .is_some_and(|first| first.get().is_none_or(|index| index.lists_within(relative)))
+        };
+        if directory.ancestors().any(did_track) {
+            return true;
+        }
         match self.home_of(directory) {
             Home::None => false,
             Home::Doubtful => true,
@@ -139,7 +165,7 @@ impl Workspace {
     /// Names the present content of a file, for [`Self::has_copy`] to look up now or after it has changed.
     pub fn blob(&mut self, file: &Object) -> Blob {
         let Home::In(layout) = self.home_of(&file.path) else { return Blob::default() };
-        Blob::of(file, self.format(&layout)).unwrap_or_default()
+        Blob::of(file, self.format(&layout), &layout.common_dir).unwrap_or_default()
     }
 
     /// The index only claims what is stored, so the store itself is asked. With a corrupt index, git restores nothing.
@@ -172,6 +198,13 @@ impl Workspace {
         match path.ancestors().take_while(|top| top.starts_with(&self.root)).find(|top| has_dot_git(top)) {
             Some(top) => Layout::at(top).map_or(Home::Doubtful, Home::In),
             None => self.layout.clone().filter(|layout| layout.top != self.root).map_or(Home::None, Home::In),
+        }
+    }
+
+    fn keep_index(&mut self, layout: &Layout) {
+        if self.first_indexes.len() < FIRST_INDEX_LIMIT {
+            let first: FirstIndex = FirstIndex::open(&layout.git_dir, self.format(layout));
+            self.first_indexes.insert(layout.top.clone(), first);
         }
     }
 

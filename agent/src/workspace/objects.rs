@@ -26,6 +26,7 @@ const ALTERNATES_SIZE_LIMIT: u64 = 64 * 1024;
 const ALTERNATES_LIMIT: usize = 8;
 /// Entries of a `pack` directory that are looked at. Git itself repacks at fifty packs.
 const PACK_FILES_LIMIT: usize = 2048;
+const LFS_STORE: &str = "lfs/objects";
 const PACK_INDEX_MAGIC: &[u8; 8] = b"\xfftOc\0\0\0\x02";
 const FANOUT_START: u64 = PACK_INDEX_MAGIC.len() as u64;
 const NAMES_START: u64 = FANOUT_START + 256 * 4;
@@ -70,20 +71,31 @@ fn digest<D: Digest>(mut input: impl Read) -> io::Result<Vec<u8>> {
 
 /// The ids under which git would store a file's content. None, for what it cannot store or we cannot read.
 #[derive(Clone, Debug, Default)]
-pub struct Blob(Vec<Vec<u8>>);
+pub struct Blob {
+    ids: Vec<Vec<u8>>,
+    /// Its name in the store of Git LFS, if the repository has one.
+    large: Option<String>,
+}
 
 impl Blob {
-    pub fn of(file: &Object, format: Format) -> io::Result<Self> {
+    pub fn of(file: &Object, format: Format, common_dir: &Path) -> io::Result<Self> {
+        let ids: Vec<Vec<u8>> = Self::ids(file, format)?;
+        let may_be_large: bool = file.metadata.is_file() && common_dir.join(LFS_STORE).is_dir();
+        let large = may_be_large.then(|| Format::Sha256.digest(b"", file.read()?.take(HASH_LIMIT + 1)));
+        Ok(Self { ids, large: large.transpose()?.map(hex::encode) })
+    }
+
+    fn ids(file: &Object, format: Format) -> io::Result<Vec<Vec<u8>>> {
         if file.metadata.is_symlink() {
             let target = fcntl::readlinkat(file.handle.as_ref(), "")?;
-            return Ok(Self(vec![format.blob_id(target.len() as u64, target.as_bytes())?]));
+            return Ok(vec![format.blob_id(target.len() as u64, target.as_bytes())?]);
         }
         let content: File = file.read()?;
         let size: u64 = content.metadata()?.size();
         if size > HASH_LIMIT {
             return Err(io::ErrorKind::FileTooLarge.into());
         } else if size > TEXT_LIMIT {
-            return Ok(Self(vec![format.blob_id(size, content)?]));
+            return Ok(vec![format.blob_id(size, content)?]);
         }
         let bytes: Vec<u8> = untrusted::read_all(content, TEXT_LIMIT)?;
         let mut ids: Vec<Vec<u8>> = vec![format.blob_id(bytes.len() as u64, bytes.as_slice())?];
@@ -96,14 +108,17 @@ impl Blob {
                 .collect();
             ids.push(format.blob_id(text.len() as u64, text.as_slice())?);
         }
-        Ok(Self(ids))
+        Ok(ids)
     }
 
     /// Whether the repository, or one that it borrows objects from, has it.
     pub fn is_stored_in(&self, common_dir: &Path) -> bool {
         let objects: PathBuf = common_dir.join("objects");
-        let is_in = |store: &Path| self.0.iter().any(|id| is_loose(store, id) || is_packed(store, id));
-        is_in(&objects) || alternates(&objects).iter().any(|store| is_in(store))
+        let is_in = |store: &Path| self.ids.iter().any(|id| is_loose(store, id) || is_packed(store, id));
+        let is_large = |id: &String| common_dir.join(format!("{LFS_STORE}/{}/{}/{id}", &id[..2], &id[2..4])).is_file();
+        is_in(&objects)
+            || self.large.as_ref().is_some_and(is_large)
+            || alternates(&objects).iter().any(|store| is_in(store))
     }
 }
 

@@ -176,3 +176,25 @@ fn hooks_are_found_through_includes() {
     assert!(triggers.hook_dirs.contains(&fixture.root.join(".husky")));
     assert!(triggers.configs.iter().any(|path| path.ends_with(Path::new("../shared"))));
 }
+
+#[test]
+fn what_was_tracked_stays_so_when_the_repository_goes() {
+    let fixture = Fixture::new(
+        "mkdir target; echo a > target/a; git add target; git init -q lib; cd lib; mkdir venv; echo b > venv/b; git add .",
+    );
+    let workspace = &mut fixture.workspace("");
+    workspace.will_change(&fixture.root.join("lib/.git/HEAD"));
+    fixture.sh("rm -rf .git lib/.git");
+    let tracked = ["target", "lib/venv", "lib/target"].map(|name| workspace.may_track_within(&fixture.root.join(name)));
+    assert_eq!(tracked, [true, true, false]);
+}
+
+#[test]
+fn the_store_of_large_files_is_a_copy() {
+    let fixture = Fixture::new(
+        r"place=.git/lfs/objects/$(sha256sum notes.md | sed -E 's|(..)(..)(.{60}).*|\1/\2/\1\2\3|')
+          install -D notes.md $place",
+    );
+    let workspace = &mut fixture.workspace("");
+    assert!(has_copy(workspace, "notes.md") && !has_copy(workspace, ".env.local"));
+}

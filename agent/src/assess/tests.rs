@@ -1,0 +1,1 @@
+//! Calls in, rulings out.
