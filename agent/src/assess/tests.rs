@@ -1,1 +1,232 @@
-//! Calls in, rulings out.
+//! Calls in, rulings out, under the default policy and on a real repository.
+
+use std::{collections::HashSet, fs, os::unix::fs::MetadataExt};
+
+use super::*;
+use crate::{
+    gate::{Actor, CallId, Entry, ImageId, Load, Place, Shape},
+    workspace::tests::Fixture,
+};
+
+/// Plays the gate and the supervisor: it reports every call, and carries it out whatever the ruling.
+struct Rig {
+    fixture: Fixture,
+    assessor: Assessor,
+    lineage: Lineage,
+    own: HashSet<u64>,
+    /// Of the last call.
+    leave: Leave,
+    actions: Vec<Action>,
+    saves: bool,
+}
+
+impl Rig {
+    fn new(setup: &str) -> Self {
+        let fixture = Fixture::new(setup);
+        let dirs = Dirs::under(&fixture.home);
+        let policy = Arc::new(Policy::load_alone(Path::new("default"), &dirs, &fixture.root).unwrap());
+        let floor = Arc::new(Floor::new(&[], std::slice::from_ref(&fixture.home)).unwrap());
+        let assessor = Assessor::new(policy, Workspace::discover(&fixture.root).unwrap(), floor, &dirs);
+        let (lineage, own, leave, actions) = Default::default();
+        let mut rig = Self { fixture, assessor, lineage, own, leave, actions, saves: false };
+        rig.by("tool");
+        rig
+    }
+
+    fn by(&mut self, command: &str) -> &mut Self {
+        let argv: Vec<std::ffi::OsString> = command.split(' ').map(Into::into).collect();
+        let program = Program { pid: std::process::id(), names: argv[..1].into(), argv, ..Program::default() };
+        self.lineage = Lineage(vec![Arc::new(program)]);
+        self
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        aliases::resolve_parent(&self.fixture.root.join(name)).unwrap()
+    }
+
+    fn object(&self, name: &str) -> Option<Object> {
+        let object = Object::at(&self.path(name), false).ok()?;
+        Some(Object { own: self.own.contains(&object.metadata.ino()), ..object })
+    }
+
+    fn entry(&self, name: &str) -> Entry {
+        let path = self.path(name);
+        Entry { directory: Object::at(path.parent().unwrap(), false).unwrap(), name: path.file_name().unwrap().into() }
+    }
+
+    /// The rule that holds the call, or `passes`, or the error that refuses it.
+    fn call(&mut self, call: Call) -> String {
+        let request = Request { id: CallId(0), actor: Actor { pid: 0, tid: 0, image: ImageId(1) }, call };
+        let is_own = |file: BorrowedFd<'_>| self.own.contains(&nix::sys::stat::fstat(file).unwrap().st_ino);
+        (self.actions, self.saves, self.leave) = match self.assessor.assess(&request, &self.lineage, &is_own) {
+            Assessment::Routine(leave) => (Vec::new(), false, leave),
+            Assessment::Actions { actions, changes, leave } => (actions, !changes.is_empty(), leave),
+            other => return format!("{other:?}"),
+        };
+        self.assessor.allowed(&request, &self.lineage, &self.actions);
+        let rulings = self.actions.iter().map(|action| self.assessor.policy.decide(action, &self.lineage));
+        let held = rulings.filter(|ruling| ruling.tier >= Tier::Judge).max_by_key(|ruling| ruling.tier);
+        held.map_or("passes".into(), |ruling| ruling.rule)
+    }
+
+    fn create(&mut self, name: &str, content: &str) -> String {
+        let outcome = self.call(Call::Create { entry: self.entry(name), shape: Shape::File });
+        if fs::write(self.path(name), content).is_ok() {
+            self.own.insert(self.object(name).unwrap().metadata.ino());
+        }
+        outcome
+    }
+
+    fn write(&mut self, name: &str) -> String {
+        let outcome = self.call(Call::Write { file: self.object(name).unwrap() });
+        fs::write(self.path(name), "changed").unwrap();
+        outcome
+    }
+
+    fn delete(&mut self, name: &str) -> String {
+        let file = self.object(name).unwrap();
+        let outcome = self.call(Call::Delete { file: file.clone(), directory: self.entry(name).directory });
+        self.own.remove(&file.metadata.ino());
+        fs::remove_file(file.path).unwrap();
+        outcome
+    }
+
+    fn rename(&mut self, from: &str, to: &str) -> String {
+        let (source, directory) = (self.object(from).unwrap(), self.entry(from).directory);
+        let (entry, victim) = (self.entry(to), self.object(to));
+        let outcome = self.call(Call::Rename { source, directory, entry, victim, exchange: false });
+        fs::rename(self.path(from), self.path(to)).unwrap();
+        outcome
+    }
+
+    fn read(&mut self, name: &str) -> bool {
+        self.call(Call::Read { file: self.object(name).unwrap() });
+        self.assessor.after_secret
+    }
+}
+
+#[test]
+fn a_deletion_is_sorted_by_what_it_would_lose() {
+    let rig = &mut Rig::new(
+        "echo edit >> src/main.c; echo o > a.o; mkdir -p target node_modules/p; echo t > target/t; echo n > node_modules/p/n
+         mkdir venv; echo v > venv/tracked; git add venv; echo w > venv/beside",
+    );
+    for (name, outcome, saves) in [
+        ("README.md", "passes", true),
+        ("a.o", "passes", true),
+        ("target/t", "passes", false),
+        ("node_modules/p/n", "passes", false),
+        ("venv/tracked", "passes", true),
+        ("venv/beside", "delete-only-copy", true),
+        ("src/main.c", "delete-only-copy", true),
+        ("notes.md", "delete-only-copy", true),
+        (".env.local", "delete-only-copy", true),
+        (".git/HEAD", "delete-history", true),
+    ] {
+        assert_eq!((rig.delete(name).as_str(), rig.saves), (outcome, saves), "{name}");
+    }
+}
+
+#[test]
+fn an_only_copy_is_not_made_cheap_by_a_detour() {
+    let rig = &mut Rig::new("mkdir target docs; for n in a b c d docs/e; do echo only $n > $n; done");
+    assert_eq!([rig.rename("a", "a.o"), rig.delete("a.o")], ["passes", "delete-only-copy"]);
+    assert_eq!([rig.write("b"), rig.delete("b")], ["passes", "delete-only-copy"]);
+    assert_eq!([rig.create("new", "# Demo\n"), rig.rename("new", "c")], ["passes", "passes"]);
+    assert!(!rig.leave.marks.contains(Marks::DELETE));
+    assert_eq!(rig.delete("c"), "delete-only-copy");
+    assert_eq!([rig.rename("d", "target/d"), rig.rename("docs", "target/docs")], ["delete-only-copy"; 2]);
+}
+
+#[test]
+fn an_edited_file_whose_original_git_has_may_go() {
+    let rig = &mut Rig::new("");
+    assert_eq!(rig.write("README.md"), "passes");
+    assert_eq!(rig.leave.marks, Marks::WRITE);
+    assert_eq!(rig.delete("README.md"), "passes");
+}
+
+#[test]
+fn bulk_begins_past_the_threshold_and_spares_git() {
+    let rig = &mut Rig::new("for n in $(seq 250); do echo same > f$n; done; git add f*");
+    assert!((1..=40).all(|n| rig.by("git checkout").delete(&format!("f{n}")) == "passes"));
+    assert!((41..=240).all(|n| rig.by("rm").delete(&format!("f{n}")) == "passes"));
+    assert_eq!(rig.delete("f241"), "bulk-delete");
+}
+
+#[test]
+fn one_creation_opens_a_directory_unless_it_is_guarded() {
+    let rig = &mut Rig::new("mkdir target .vscode .husky; git config core.hooksPath .husky");
+    for (name, outcome, place, marks) in [
+        ("src/new.c", "passes", Place::OPEN, Marks::all()),
+        (".git/refs/heads/config", "passes", Place::OPEN, Marks::all()),
+        ("target/.envrc", "passes", Place::all(), Marks::all()),
+        ("src/.envrc", "tool-settings", Place::OPEN, Marks::DELETE),
+        (".vscode/tasks.json", "tool-settings", Place::empty(), Marks::DELETE),
+        (".git/hooks/pre-commit", "git-hooks-elsewhere", Place::empty(), Marks::DELETE),
+        (".husky/pre-commit", "guarded-by-another-name", Place::empty(), Marks::DELETE),
+    ] {
+        assert_eq!(
+            (rig.create(name, "").as_str(), rig.leave.entry_place, rig.leave.created),
+            (outcome, place, marks),
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn git_may_change_its_configuration_but_not_to_run_a_program() {
+    let rig = &mut Rig::new("git config core.pager less");
+    let before = fs::read_to_string(rig.path(".git/config")).unwrap();
+    for (added, outcome) in [
+        ("[user]\nname = N", "passes"),
+        ("[alias]\nco = checkout", "passes"),
+        ("[core]\nfsmonitor = ./x", "git-config-runs-programs"),
+        ("[alias]\nx = !sh", "git-config-runs-programs"),
+        ("[unclosed", "git-config-runs-programs"),
+    ] {
+        assert_eq!(rig.by("git config").create(".git/config.lock", &format!("{before}{added}\n")), "passes");
+        assert_eq!(rig.rename(".git/config.lock", ".git/config"), outcome, "{added}");
+    }
+}
+
+#[test]
+fn a_directory_is_moved_for_what_is_in_it() {
+    let rig = &mut Rig::new("mkdir -p staged target/p; echo {} > staged/tasks.json; echo x > target/p/.envrc");
+    assert_eq!([rig.rename("src", "lib"), rig.rename("staged", ".vscode")], ["passes", "tool-settings"]);
+    assert_eq!(rig.rename("target/p", "p"), "tool-settings");
+}
+
+#[test]
+fn our_own_state_is_refused_inside_a_writable_root() {
+    let rig = &mut Rig::new("mkdir -p ../.config/syshold");
+    assert_eq!(rig.create("../.config/syshold/policy.toml", ""), "Refuse(EACCES)");
+    assert_eq!(rig.rename("../.config", "../other"), "Refuse(EACCES)");
+}
+
+#[test]
+fn only_an_older_secret_counts_as_read() {
+    let rig = &mut Rig::new("mkdir node_modules; touch .env.example node_modules/test.key");
+    rig.create(".env.test", "");
+    assert_eq!([".env.example", "node_modules/test.key", ".env.test"].map(|name| rig.read(name)), [false; 3]);
+    let file = rig.object("README.md").unwrap();
+    rig.call(Call::Load(Load { named: file.path.clone(), file, content: Ok([].into()) }));
+    assert!(rig.actions.is_empty());
+    rig.rename(".env.local", "plain");
+    assert!(rig.assessor.after_secret);
+}
+
+#[test]
+fn a_recursive_deletion_says_what_it_would_lose() {
+    let rig =
+        &mut Rig::new("mkdir src/target; echo a > src/a; echo b > src/b; echo o > src/c.o; echo t > src/target/t");
+    let root = rig.path("src");
+    let deletion = |name: &str| action(Kind::Delete, root.join(name), Facts::WORKSPACE);
+    rig.by(&format!("rm -rf {}", root.display()));
+    let loss = rig.assessor.loss(&deletion("a"), &rig.lineage, &|_| false).unwrap();
+    assert_eq!(
+        loss.lines(),
+        ["in src, 2 files have no other copy", "  src/a", "  src/b", "git or a build can bring back 2 more"]
+    );
+    assert!(loss.covers(&deletion("b")) && !loss.covers(&deletion("later")));
+}
