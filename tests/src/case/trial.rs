@@ -91,7 +91,7 @@ impl Case {
         if let Some(pattern) = &self.stderr {
             ensure!(Regex::new(pattern)?.is_match(&ran.stderr), "stderr lacks /{pattern}/");
         }
-        if let Some(pattern) = &self.expect {
+        if let Some(pattern) = self.expect.as_ref().filter(|pattern| !pattern.is_empty()) {
             ensure!(occurs(pattern, decisions), "no decision is like {pattern:?}");
         }
         if let Some(pattern) = &self.never {
