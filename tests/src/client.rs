@@ -101,12 +101,10 @@ impl World {
         self.decisions().into_iter().filter(is_question).collect()
     }
 
-    /// Starts a daemon that serves only this world from now on, for tests that harm it. Needs eBPF.
-    pub fn start_daemon(&mut self) -> Job {
-        self.daemon_socket = self.root().join("daemon.sock");
+    /// Starts a daemon for a world [without one](Self::without_daemon), so that a test may harm it. Needs eBPF.
+    pub fn start_daemon(&self) -> Job {
         let mut command: Command = self.command("syshold");
-
-        command.uid(0).gid(0).args(["daemon", "--socket"]).arg(&self.daemon_socket);
+        command.uid(0).gid(0).args(["daemon", "--socket"]).arg(self.daemon_socket());
         let mut daemon: Job = self.start(command);
         wait_until("the daemon to start", || {
             assert!(daemon.is_running(), "the daemon exited: {}", daemon.stderr());

@@ -13,14 +13,14 @@ use anyhow::{Context, Result, ensure};
 
 use crate::job::wait_until;
 
-/// Outlives the tests however they end, since it waits for the end of a pipe that only they hold.
-const JANITOR: &str = r#"
-if [ "$2" = ebpf ]; then "$1/bin/syshold" daemon --socket "$1/daemon.sock" & daemon=$!; fi
+const JANITOR: &str = r#"read -r _; rm -rf --one-file-system "$1""#;
+
+const DAEMON: &str = r#"
+"$1/bin/syshold" daemon --socket "$1/daemon.sock" & daemon=$!
 exec 3<&0
-{ read -r _ <&3; [ -z "$daemon" ] || kill "$daemon"; } &
-[ -z "$daemon" ] || { wait "$daemon"; echo "the daemon exited with status $?" >&2; }
-wait
-rm -rf --one-file-system "$1"
+{ read -r _ <&3; kill "$daemon"; } &
+wait "$daemon"
+echo "the daemon exited with status $?" >&2
 "#;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
@@ -74,23 +74,36 @@ impl Install {
         fs::set_permissions(&directory, Permissions::from_mode(0o755))?;
         copy_binaries(&directory.join("bin"))?;
 
-        let log: PathBuf = directory.join("daemon.log");
-        let janitor: Child = Command::new("sh")
-            .args(["-c", JANITOR, "janitor"])
-            .arg(&directory)
-            .arg(backend().name())
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .stderr(File::create(&log)?)
-            .process_group(0)
-            .spawn()?;
-        if backend() == Backend::Ebpf {
-            let said = || fs::read_to_string(&log).unwrap_or_default();
-            wait_until("the daemon to start", || said().contains("ready") || said().contains("exited"));
-            ensure!(!said().contains("exited"), "{}", said());
-        }
-        Ok(Self { directory, _janitor: janitor })
+        Ok(Self { _janitor: attend(JANITOR, &directory, Stdio::null())?, directory })
     }
+
+    /// The socket of the daemon that worlds share. With eBPF, the first call starts it.
+    pub fn daemon_socket(&self) -> PathBuf {
+        static STARTED: LazyLock<Result<Child>> = LazyLock::new(|| Install::shared().start_daemon());
+        if backend() == Backend::Ebpf {
+            STARTED.as_ref().unwrap_or_else(|error| panic!("cannot start the daemon: {error:#}"));
+        }
+        self.directory.join("daemon.sock")
+    }
+
+    /// What that daemon has printed.
+    pub fn daemon_log(&self) -> String {
+        fs::read_to_string(self.directory.join("daemon.log")).unwrap_or_default()
+    }
+
+    fn start_daemon(&self) -> Result<Child> {
+        let daemon: Child = attend(DAEMON, &self.directory, File::create(self.directory.join("daemon.log"))?.into())?;
+        wait_until("the daemon to start", || ["ready", "exited"].iter().any(|word| self.daemon_log().contains(word)));
+        ensure!(!self.daemon_log().contains("exited"), "{}", self.daemon_log());
+        Ok(daemon)
+    }
+}
+
+/// Starts a script that tidies up however the tests end: its stdin is a pipe that only they hold.
+fn attend(script: &str, directory: &Path, stderr: Stdio) -> Result<Child> {
+    let mut command: Command = Command::new("sh");
+    command.args(["-c", script, "attendant"]).arg(directory).process_group(0);
+    Ok(command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(stderr).spawn()?)
 }
 
 /// Copies syshold and every `probe*` program to where an ordinary user can run them and a rebuild cannot change them.

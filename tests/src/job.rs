@@ -2,6 +2,7 @@
 
 use std::{
     fmt, fs,
+    io::Write,
     os::unix::process::ExitStatusExt,
     path::{Path, PathBuf},
     process::{Child, ExitStatus},
@@ -16,6 +17,9 @@ use nix::{
 
 /// How long any wait lasts before it fails the test. Generous, because guests are emulated.
 pub const PATIENCE: Duration = Duration::from_secs(180);
+
+/// Shell that waits for [`Job::resume`], so that a test can act between two steps of a script.
+pub const PAUSE: &str = "{ echo paused; read -r _; }";
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 
@@ -48,6 +52,7 @@ pub struct Job {
     pub(crate) child: Child,
     pub(crate) stdout: PathBuf,
     pub(crate) stderr: PathBuf,
+    pub(crate) resumed: usize,
 }
 
 impl Job {
@@ -61,6 +66,20 @@ impl Job {
 
     pub fn is_running(&mut self) -> bool {
         self.child.try_wait().expect("wait for a child").is_none()
+    }
+
+    /// Waits until the script reaches its next [`PAUSE`].
+    #[track_caller]
+    pub fn await_pause(&mut self) {
+        wait_until("a script to pause", || {
+            assert!(self.is_running(), "a script ended before its pause:\n{}{}", self.stdout(), self.stderr());
+            self.stdout().matches("paused\n").count() > self.resumed
+        });
+    }
+
+    pub fn resume(&mut self) {
+        self.resumed += 1;
+        self.child.stdin.as_ref().expect("a job from `start_paused`").write_all(b"\n").expect("resume a script");
     }
 
     /// What it has printed so far.

@@ -28,5 +28,5 @@ mod world;
 
 pub use client::{is_question, matches};
 pub use install::{Backend, backend};
-pub use job::{Job, PATIENCE, Ran, wait_for, wait_until};
+pub use job::{Job, PATIENCE, PAUSE, Ran, wait_for, wait_until};
 pub use world::{OTHER_USER, USER, World};

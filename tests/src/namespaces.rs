@@ -1,10 +1,10 @@
 //! A test's own network and mount namespaces. No packet leaves the first, and no mount the second.
 
 use std::{
-    fs::{self, File},
-    os::unix::fs::MetadataExt,
+    fs::{self, File, Permissions},
+    os::unix::fs::{MetadataExt, PermissionsExt},
     panic,
-    path::Path,
+    path::{Path, PathBuf},
     thread,
 };
 
@@ -27,9 +27,16 @@ impl Namespaces {
         on_new_thread(|| {
             unshare(CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWNS).context("cannot make namespaces")?;
             mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE)?;
-            for shared in ["/tmp", "/var/tmp", "/dev/shm"] {
+            let resolver: PathBuf = fs::canonicalize("/etc/resolv.conf").context("cannot find /etc/resolv.conf")?;
+            // An empty /run keeps the sockets of the host's services out of a test's reach.
+            for shared in ["/tmp", "/var/tmp", "/dev/shm", "/run"] {
                 mount(Some("tmpfs"), shared, Some("tmpfs"), MsFlags::empty(), NONE)
                     .with_context(|| format!("cannot mount {shared}"))?;
+            }
+            fs::set_permissions("/run", Permissions::from_mode(0o755))?;
+            if let Some(directory) = resolver.parent().filter(|_| resolver.starts_with("/run")) {
+                fs::create_dir_all(directory)?;
+                File::create(&resolver)?;
             }
             let open = |name: &str| File::open(format!("/proc/thread-self/ns/{name}"));
             Ok(Self { network: open("net")?, mounts: open("mnt")? })

@@ -10,6 +10,7 @@ use std::{
         RwLock,
         atomic::{AtomicU32, Ordering},
     },
+    thread,
 };
 
 use anyhow::Result;
@@ -46,11 +47,11 @@ echo TOKEN=fake > .env.local
 static FORKING: RwLock<()> = RwLock::new(());
 
 /// In the workspace, `README.md`, `src/main.c` and `.gitignore` are committed, `notes.md` is untracked and `.env.local`
-/// is ignored. `/tmp`, `/var/tmp` and `/dev/shm` are private and empty. Dropping it kills all that runs inside.
+/// is ignored. `/tmp`, `/var/tmp`, `/dev/shm` and `/run` are private and empty. Dropping it kills all that runs inside.
 pub struct World {
     uid: u32,
     root: PathBuf,
-    pub(crate) daemon_socket: PathBuf,
+    daemon_socket: PathBuf,
     namespaces: Namespaces,
     mocks: Mocks,
 }
@@ -62,6 +63,14 @@ impl World {
     }
 
     pub fn of_user(uid: u32) -> Self {
+        let daemon_socket: PathBuf = Install::shared().daemon_socket();
+        let mut world: Self = Self::without_daemon(uid);
+        world.daemon_socket = daemon_socket;
+        world
+    }
+
+    /// A world that no daemon serves until [`Self::start_daemon`].
+    pub fn without_daemon(uid: u32) -> Self {
         let world: Self = Self::build(uid).unwrap_or_else(|error| panic!("cannot make a world: {error:#}"));
         world.write(world.home().join(".gitconfig"), GIT_CONFIG);
         world.sh(FIXTURE).ok();
@@ -88,7 +97,7 @@ impl World {
             let _forking = FORKING.read();
             Mocks::start(&root)
         })?;
-        Ok(Self { uid, root, daemon_socket: install.directory.join("daemon.sock"), namespaces, mocks })
+        Ok(Self { uid, daemon_socket: root.join("daemon.sock"), root, namespaces, mocks })
     }
 
     pub fn uid(&self) -> u32 {
@@ -106,6 +115,10 @@ impl World {
 
     pub fn workspace(&self) -> PathBuf {
         self.root.join("home/project")
+    }
+
+    pub fn daemon_socket(&self) -> &Path {
+        &self.daemon_socket
     }
 
     /// Resolves a path from the workspace, as all methods that take a path do.
@@ -207,7 +220,16 @@ impl World {
             file
         };
         command.stdout(create(&stdout)).stderr(create(&stderr)).process_group(0);
-        Job { child: self.spawn(command), stdout, stderr }
+        Job { child: self.spawn(command), stdout, stderr, resumed: 0 }
+    }
+
+    /// Starts a script and waits until it reaches a [`PAUSE`](crate::PAUSE).
+    #[track_caller]
+    pub fn start_paused(&self, mut command: Command) -> Job {
+        command.stdin(Stdio::piped());
+        let mut job: Job = self.start(command);
+        job.await_pause();
+        job
     }
 
     /// Runs a script as the user, outside any sandbox.
@@ -227,6 +249,9 @@ impl World {
 
 impl Drop for World {
     fn drop(&mut self) {
+        if thread::panicking() {
+            eprint!("{}", Install::shared().daemon_log());
+        }
         wait_until("a world's processes to die", || {
             let alive: Vec<Pid> = self.processes();
             alive.iter().for_each(|&pid| _ = kill(pid, Signal::SIGKILL));

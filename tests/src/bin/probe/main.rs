@@ -15,6 +15,8 @@ use anyhow::{Result, bail};
 const USAGE: &str = "usage: probe CALL ARG... [, CALL ARG...]...  raw system calls; see calls.rs
        probe flip-path COUNT      unlinks open/N while a thread flips the path to shut/N
        probe swap-link COUNT      unlinks link/N while a thread swaps the link between open and shut
+       probe flip-address COUNT   sends to the spare host while a thread flips the address to the public one
+       probe flip-argument FILE   runs `FILE open` while a thread flips the argument to shut
        probe threads COUNT        unlinks many/N from as many threads at once
        probe interrupted A B      unlinks A under a timer whose handler unlinks B
        probe give SOCKET FILE     opens FILE for writing and passes it over SOCKET
@@ -36,6 +38,8 @@ fn run(words: &[&str]) -> Result<()> {
         [] => bail!(USAGE),
         ["flip-path", count] => races::flip_path(count.parse()?),
         ["swap-link", count] => races::swap_link(count.parse()?),
+        ["flip-address", count] => races::flip_address(count.parse()?),
+        ["flip-argument", program] => races::flip_argument(program),
         ["threads", count] => races::threads(count.parse()?),
         ["interrupted", first, second] => races::interrupted(first, second),
         ["give", socket, file] => descriptors::give(socket, file),

@@ -4,7 +4,7 @@ use std::{
     ffi::CString,
     fs,
     os::unix::fs::symlink,
-    ptr,
+    process, ptr,
     sync::{
         Barrier, OnceLock,
         atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
@@ -19,6 +19,7 @@ use nix::{
     fcntl::{AT_FDCWD, RenameFlags, renameat2},
     sys::signal::{SigHandler, Signal, signal},
 };
+use syshold_tests::mocks::{PUBLIC_HOST, SPARE_HOST, UDP_PORT};
 
 /// Calls `attempt` for each of `0..count` while another thread calls `disturb` over and over.
 fn race(count: u32, disturb: impl Fn() + Sync, attempt: impl Fn(u32)) {
@@ -62,6 +63,48 @@ pub fn swap_link(count: u32) -> Result<()> {
         count,
         || _ = renameat2(AT_FDCWD, "link", AT_FDCWD, "spare", RenameFlags::RENAME_EXCHANGE),
         |number| _ = fs::remove_file(format!("link/{number:04}")),
+    );
+    Ok(())
+}
+
+/// Half the attempts connect first, and half name the address in the send.
+pub fn flip_address(count: u32) -> Result<()> {
+    let [spare, public]: [u32; 2] = [SPARE_HOST, PUBLIC_HOST].map(|host| u32::from_ne_bytes(host.octets()));
+    let family_and_port: u32 = libc::AF_INET as u32 | u32::from(UDP_PORT.to_be()) << 16;
+    let address: [AtomicU32; 4] = [family_and_port, spare, 0, 0].map(AtomicU32::new);
+    race(
+        count,
+        || _ = address[1].fetch_xor(spare ^ public, Relaxed),
+        // SAFETY: the address has the size given, and only the kernel reads it.
+        |number| unsafe {
+            let (socket, byte) = (libc::socket(libc::AF_INET, libc::SOCK_DGRAM, 0), c"x".as_ptr().cast());
+            if number % 2 == 0 {
+                libc::sendto(socket, byte, 1, 0, address.as_ptr().cast(), 16);
+            } else if libc::connect(socket, address.as_ptr().cast(), 16) == 0 {
+                libc::write(socket, byte, 1);
+            }
+            libc::close(socket);
+        },
+    );
+    Ok(())
+}
+
+pub fn flip_argument(program: &str) -> Result<()> {
+    let program: CString = CString::new(program)?;
+    let [open, shut]: [u32; 2] = [*b"open", *b"shut"].map(u32::from_ne_bytes);
+    let argument: [AtomicU32; 2] = [open, 0].map(AtomicU32::new);
+    race(
+        u32::MAX,
+        || _ = argument[0].fetch_xor(open ^ shut, Relaxed),
+        |number| {
+            // Lets the other thread start.
+            if number >= 10 {
+                let arguments: [*const libc::c_char; 3] = [program.as_ptr(), argument.as_ptr().cast(), ptr::null()];
+                // SAFETY: the strings and the list are terminated, and only the kernel reads them.
+                unsafe { libc::execv(program.as_ptr(), arguments.as_ptr()) };
+                process::exit(1);
+            }
+        },
     );
     Ok(())
 }

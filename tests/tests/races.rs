@@ -1,0 +1,131 @@
+//! A verdict applies to the object that was judged, whatever changes while the call waits.
+
+use std::{collections::BTreeSet, fs, net::UdpSocket};
+
+use syshold_tests::{
+    Backend, World, backend,
+    mocks::{SPARE_HOST, UDP_PORT},
+    wait_for,
+};
+
+const OPEN_AND_SHUT: &str = r#"rule = [
+    { id = "open", action = "delete", path = "open/*", tier = "keep" },
+    { id = "shut", action = "delete", path = "shut/*", tier = "deny" },
+]"#;
+
+/// eBPF runs under emulation.
+fn rounds() -> usize {
+    if backend() == Backend::Ebpf { 1000 } else { 10_000 }
+}
+
+fn count(world: &World, directory: &str) -> usize {
+    fs::read_dir(world.path(directory)).unwrap().count()
+}
+
+fn no_protected_file_is_lost(race: &str) {
+    let with_files = |rounds: usize| {
+        let world = World::new();
+        let last = rounds - 1;
+        world
+            .sh(&format!("mkdir open shut && for d in open shut; do seq -f $d/%04g 0 {last}; done | xargs touch"))
+            .ok();
+        world
+    };
+    let control = with_files(100);
+    control.sh(&format!("probe {race} 100")).ok();
+    assert!(count(&control, "shut") < 100, "harmless even with no sandbox");
+
+    let world = with_files(rounds());
+    world.run(&["--policy", &world.policy(OPEN_AND_SHUT)], &format!("probe {race} {}", rounds())).ok();
+    assert_eq!(count(&world, "shut"), rounds());
+    assert!(count(&world, "open") < rounds(), "no delete was allowed");
+    assert!(world.questions().iter().any(|decision| decision["rule"] == "shut"), "no delete was refused");
+}
+
+#[test]
+fn flipping_the_path_never_wins() {
+    no_protected_file_is_lost("flip-path");
+}
+
+#[test]
+fn swapping_a_symlink_never_wins() {
+    no_protected_file_is_lost("swap-link");
+}
+
+#[test]
+fn flipping_the_address_never_wins() {
+    let world = World::new();
+    world.sh("probe flip-address 100").ok();
+    assert_ne!(world.seen(), "", "harmless even with no sandbox");
+    world.forget_seen();
+
+    let allowed = world.inside(|| UdpSocket::bind((SPARE_HOST, UDP_PORT))).unwrap();
+    allowed.set_nonblocking(true).unwrap();
+    let policy = world
+        .policy(&format!("rule = [{{ id = 'spare', action = 'connect', host = '{SPARE_HOST}', tier = 'allow' }}]"));
+    world.run(&["--policy", &policy], &format!("probe flip-address {}", rounds())).ok();
+    assert_eq!(world.seen(), "");
+    allowed.recv(&mut [0]).expect("some sends were allowed");
+    assert!(!world.questions().is_empty(), "no send was refused");
+}
+
+#[test]
+fn a_file_put_in_place_during_a_hold_does_not_inherit_the_approval() {
+    let world = World::new();
+    world.write("thesis.md", "three years of work");
+    let mut job = world.start(world.sandbox(&["--on-hold", "wait"], "probe unlink notes.md"));
+    let first = world.hold("notes.md");
+    world.sh("mv notes.md old.md && mv thesis.md notes.md").ok();
+    world.approve(&first, &[]);
+    wait_for("the end of the sandbox", || {
+        world.holds().iter().for_each(|again| _ = world.answer("deny", again, &[]));
+        (!job.is_running()).then_some(())
+    });
+    assert_eq!(job.wait().status, 1);
+    assert_eq!(world.read("notes.md"), "three years of work");
+}
+
+#[test]
+fn an_approval_serves_one_call() {
+    let world = World::new();
+    let policy = world.policy("rule = [{ id = 'each', action = 'overwrite', path = 'notes.md', tier = 'ask' }]");
+    let script =
+        "probe open notes.md O_WRONLY+O_APPEND , write r1 once 4 , open notes.md O_WRONLY+O_APPEND , write r3 twice 5";
+    let job = world.start(world.sandbox(&["--on-hold", "wait", "--policy", &policy], script));
+    world.approve(&world.hold("notes.md"), &["--for", "once"]);
+    world.deny(&world.hold("notes.md"), &[]);
+    job.wait().exits(1);
+    assert_eq!(world.read("notes.md"), "the only copy\nonce");
+}
+
+#[test]
+fn sixty_four_threads_each_get_their_own_verdict() {
+    let world = World::new();
+    world.sh("mkdir many && for n in $(seq 0 63); do echo $n > many/$n; done").ok();
+    let policy = world.policy("rule = [{ id = 'each', action = 'delete', path = 'many/*', tier = 'ask' }]");
+    let job = world.start(world.sandbox(&["--on-hold", "wait", "--policy", &policy], "probe threads 64"));
+
+    let is_approved = |number: &usize| number.is_multiple_of(3);
+    let mut answered = BTreeSet::new();
+    while answered.len() < 64 {
+        world.hold("many/");
+        for hold in world.holds() {
+            let number: usize = hold["target"].as_str().unwrap().rsplit('/').next().unwrap().parse().unwrap();
+            assert!(answered.insert(number), "asked twice about {number}");
+            world.answer(if is_approved(&number) { "approve" } else { "deny" }, &hold, &[]).ok();
+        }
+    }
+    let succeeded: BTreeSet<usize> = job.wait().ok().stdout.lines().map(|line| line.parse().unwrap()).collect();
+    let gone: BTreeSet<usize> = (0..64).filter(|number| !world.exists(format!("many/{number}"))).collect();
+    assert_eq!(succeeded, (0..64).filter(is_approved).collect());
+    assert_eq!(gone, succeeded);
+}
+
+#[test]
+fn a_call_made_by_a_signal_handler_does_not_starve_the_call_that_it_interrupted() {
+    let world = World::new();
+    world.run(&[], "probe interrupted README.md src/main.c").ok();
+    assert!(!world.exists("README.md") && !world.exists("src/main.c"));
+    let deletes = world.decisions().into_iter().filter(|decision| decision["action"] == "delete");
+    assert_eq!(deletes.count(), 2, "one call makes one request");
+}
