@@ -1,0 +1,79 @@
+//! The sandbox's cgroup: its limits hold, it cannot be left, and it goes when the sandbox does.
+
+use std::fs;
+
+use nix::unistd::Pid;
+use syshold_tests::{PAUSE, World, wait_until};
+use syshold_vm_tests::{cgroup, require_ebpf, world};
+
+/// Only this test's user is given leave to move between cgroups.
+const MOVER: u32 = 61003;
+
+fn limited(world: &World, limits: &str) -> String {
+    world.policy(&format!("[limits]\n{limits}"))
+}
+
+#[test]
+fn memory() {
+    let world = world();
+    let hog = "dd if=/dev/zero of=/dev/null bs=64M count=1 && : > survived";
+    world.run(&["--policy", &limited(&world, "memory = '32MiB'")], hog).exits(124).says("memory");
+    assert!(!world.exists("survived"));
+    world.run(&[], hog).ok();
+}
+
+#[test]
+fn processes() {
+    let world = world();
+    let crowd = "for n in $(seq 20); do sleep 999 & done; : > survived";
+    assert!(!world.run(&["--policy", &limited(&world, "processes = 10")], crowd).succeeded());
+    assert!(!world.exists("survived"));
+    world.run(&[], crowd).ok();
+}
+
+#[test]
+fn time() {
+    let world = world();
+    // The limit also ends a process that is parked.
+    let flags = ["--on-hold", "wait", "--policy", &limited(&world, "time = '3s'")];
+    world.run(&flags, "sleep 999 & rm notes.md").exits(124).says("time");
+    wait_until("the sandbox to empty", || world.processes().is_empty());
+    assert!(world.exists("notes.md"));
+}
+
+#[test]
+fn cpus_are_throttled_and_the_cgroup_goes_with_the_sandbox() {
+    let world = world();
+    let script = format!("echo $$ > pid; {PAUSE}; until test -e enough; do :; done");
+    let mut job = world.start_paused(world.sandbox(&["--policy", &limited(&world, "cpus = 0.1")], &script));
+    let own = cgroup(Pid::from_raw(world.read("pid").trim().parse().unwrap()));
+    let has_quota =
+        |path: &&std::path::Path| fs::read_to_string(path.join("cpu.max")).is_ok_and(|max| max == "10000 100000\n");
+    let limited = own.ancestors().find(has_quota).expect("a cgroup with the quota");
+    job.resume();
+    wait_until("throttling", || !fs::read_to_string(limited.join("cpu.stat")).unwrap().contains("nr_throttled 0\n"));
+    world.write("enough", "");
+    job.wait().ok();
+    wait_until("the cgroup to go", || !limited.exists());
+}
+
+#[test]
+fn a_sandbox_cannot_leave_even_where_its_user_could() {
+    require_ebpf();
+    let world = World::of_user(MOVER);
+    let delegate = format!("cd /sys/fs/cgroup && mkdir -p refuge && chown -R {MOVER} refuge cgroup.procs");
+    world.root_sh(&delegate).ok();
+    // clone_args: CLONE_INTO_CGROUP, SIGCHLD, and descriptor 0 as the cgroup.
+    let clone_args = format!("hex:0000000002000000{}11", "00".repeat(24));
+    let escapes = [
+        "echo $$ > /sys/fs/cgroup/refuge/cgroup.procs".to_owned(),
+        format!("probe close 0 , open /sys/fs/cgroup/refuge O_DIRECTORY , 435 {clone_args} 88"),
+    ];
+    for escape in escapes {
+        world.sh(&escape).ok();
+        let ran = world.run(&[], &format!("{escape} && echo left; rm notes.md")).exits(1);
+        assert_eq!(ran.stdout, "");
+        assert!(world.exists("notes.md"));
+    }
+    world.root_sh("chown 0 /sys/fs/cgroup/cgroup.procs").ok();
+}
