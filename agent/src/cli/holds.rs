@@ -12,7 +12,7 @@ use crate::{
     person::{
         Answer, Hold, HoldId, Scope,
         control::{self, Survey},
-        prompt,
+        prompt, watch,
     },
     state::Dirs,
 };
@@ -47,6 +47,8 @@ pub enum Command {
         #[arg(long, conflicts_with = "message")]
         stop: bool,
     },
+    /// Follow all your sandboxes on one screen, and answer their holds
+    Watch,
 }
 
 impl Command {
@@ -59,6 +61,7 @@ impl Command {
             Self::Approve { id, scope, next } => answer(&dirs, id, next.map_or(Answer::Approve(scope), Answer::Next)),
             Self::Deny { id, stop: true, .. } => answer(&dirs, id, Answer::Stop),
             Self::Deny { id, message, .. } => answer(&dirs, id, Answer::Deny { message }),
+            Self::Watch => watch::run(&dirs).map(|()| ExitCode::SUCCESS),
         }
     }
 }

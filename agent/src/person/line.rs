@@ -1,6 +1,8 @@
 //! From keys to an [`Answer`]. An answer is a whole line, so that a word meant for the agent, or a terminal's reply to
 //! a query of the sandbox's, answers nothing.
 
+use std::time::Duration;
+
 use super::{Answer, Scope};
 
 pub const INTERRUPT: u8 = 0x03;
@@ -9,7 +11,9 @@ const BELL: u8 = 0x07;
 const BACKSPACE: u8 = 0x08;
 const DELETE: u8 = 0x7f;
 const ERASE_LINE: u8 = 0x15;
-const LONGEST_LINE: usize = 1000;
+pub const LONGEST_LINE: usize = 1000;
+/// The gap between two prompts. Keys typed in it were meant for the first, and are dropped.
+pub const GAP: Duration = Duration::from_millis(300);
 
 /// What to type, and what it does.
 pub const CHOICES: [(&str, &str); 7] = [

@@ -12,6 +12,7 @@ mod relay;
 mod screen;
 mod status;
 mod tty;
+pub mod watch;
 
 pub use desk::Desk;
 pub use hold::{Answer, Hold, HoldId, Scope};

@@ -19,7 +19,7 @@ use nix::{
 use super::{
     Hold, HoldId,
     board::Board,
-    line::{self, Editor, INTERRUPT},
+    line::{self, Editor, GAP, INTERRUPT},
     pty::Pty,
     screen::{self, Stage},
     tty::Tty,
@@ -28,8 +28,6 @@ use crate::floor::Terminal;
 
 /// How often we look for what no descriptor announces: a new window size, and being moved to the foreground.
 const TICK_MILLIS: u8 = 100;
-/// The gap between two prompts. Keys typed in it were meant for the first, and are dropped.
-const GAP: Duration = Duration::from_millis(300);
 /// A command that stops this soon after a key was stopped by the user.
 const SUSPEND_WINDOW: Duration = Duration::from_secs(5);
 

@@ -128,7 +128,8 @@ pub fn card(hold: &Hold, others: usize, size: &Winsize) -> String {
     card
 }
 
-fn menu(width: usize) -> Vec<Row> {
+/// The choices, on as few lines as hold them.
+pub fn menu(width: usize) -> Vec<Row> {
     let mut lines: Vec<String> = Vec::new();
     for (keys, meaning) in CHOICES {
         let choice: String = format!("[{keys}] {meaning}");
