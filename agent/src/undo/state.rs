@@ -1,0 +1,175 @@
+//! What is at a path, in as much detail as undo puts back.
+
+use std::{
+    collections::BTreeMap,
+    ffi::{CString, OsString},
+    fs::Metadata,
+    io::{self, Read},
+    os::unix::fs::{self, FileTypeExt, MetadataExt},
+    path::{Path, PathBuf},
+};
+
+use nix::fcntl;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest as _, Sha256};
+
+use super::disk;
+use crate::{action::Digest, gate::Object, sys::files, text};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+pub enum State {
+    Absent,
+    File(Regular),
+    Directory(Attributes),
+    Symlink {
+        #[serde(with = "text::field")]
+        target: OsString,
+    },
+    Fifo(Attributes),
+    /// A socket or a device, which cannot be made again.
+    Special,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Regular {
+    #[serde(flatten)]
+    pub attributes: Attributes,
+    pub size: u64,
+    /// Seconds and nanoseconds.
+    pub modified: (i64, i64),
+    /// None if the file was not read.
+    pub sha256: Option<Digest>,
+    /// The inode's number, if it has other names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shared: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Attributes {
+    pub mode: u32,
+    pub group: u32,
+    /// Access control lists and `user.*` attributes, with values in hexadecimal.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub extended: BTreeMap<String, String>,
+}
+
+impl State {
+    /// Reads no content.
+    pub fn of(object: &Object) -> io::Result<Self> {
+        let metadata: Metadata = object.handle.metadata()?;
+        Ok(if metadata.is_file() {
+            Self::File(Regular {
+                attributes: Attributes::of(object, &metadata),
+                size: metadata.len(),
+                modified: (metadata.mtime(), metadata.mtime_nsec()),
+                sha256: None,
+                shared: (metadata.nlink() > 1).then(|| metadata.ino()),
+            })
+        } else if metadata.is_dir() {
+            Self::Directory(Attributes::of(object, &metadata))
+        } else if metadata.is_symlink() {
+            Self::Symlink { target: fcntl::readlinkat(object.handle.as_ref(), "")? }
+        } else if metadata.file_type().is_fifo() {
+            Self::Fifo(Attributes::of(object, &metadata))
+        } else {
+            Self::Special
+        })
+    }
+
+    /// Hashes a file if it can be read and `is_worth_reading` says so of its size.
+    pub fn read(object: Option<&Object>, is_worth_reading: impl FnOnce(u64) -> bool) -> io::Result<Self> {
+        let Some(object) = object else { return Ok(Self::Absent) };
+        let mut state: Self = Self::of(object)?;
+        if let Self::File(file) = &mut state
+            && is_worth_reading(file.size)
+        {
+            file.sha256 = disk::read(object).and_then(|content| digest(content.take(file.size))).ok();
+        }
+        Ok(state)
+    }
+
+    /// Whether there is nothing to undo between the two. Times alone are no change.
+    pub fn matches(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::File(one), Self::File(other)) => one.attributes == other.attributes && one.has_content_of(other),
+            _ => self == other,
+        }
+    }
+
+    pub fn file(&self) -> Option<&Regular> {
+        if let Self::File(file) = self { Some(file) } else { None }
+    }
+
+    pub fn attributes(&self) -> Option<&Attributes> {
+        match self {
+            Self::File(Regular { attributes, .. }) | Self::Directory(attributes) | Self::Fifo(attributes) => {
+                Some(attributes)
+            }
+            Self::Absent | Self::Symlink { .. } | Self::Special => None,
+        }
+    }
+
+    pub fn is_directory(&self) -> bool {
+        matches!(self, Self::Directory(_))
+    }
+
+    /// A regular file whose content is not known.
+    pub fn is_unread(&self) -> bool {
+        self.file().is_some_and(|file| file.sha256.is_none())
+    }
+}
+
+impl Regular {
+    /// The time is believed only of a file that was not read.
+    pub fn has_content_of(&self, other: &Self) -> bool {
+        let digests: Option<(Digest, Digest)> = self.sha256.zip(other.sha256);
+        self.size == other.size && digests.map_or(self.modified == other.modified, |(one, other)| one == other)
+    }
+}
+
+impl Attributes {
+    fn of(object: &Object, metadata: &Metadata) -> Self {
+        let path: PathBuf = object.pinned_path();
+        let pair = |name: CString| {
+            let value: Vec<u8> = disk::insist(object, || files::get_attribute(&path, &name)).ok()?;
+            Some((name.into_string().ok()?, hex::encode(value)))
+        };
+        let extended: BTreeMap<String, String> = settable_names(&path).filter_map(pair).collect();
+        Self { mode: metadata.mode() & 0o7777, group: metadata.gid(), extended }
+    }
+
+    /// The mode comes last, since a change of group or of an access list alters it.
+    pub fn apply(&self, object: &Object) -> io::Result<()> {
+        let path: PathBuf = object.pinned_path();
+        if object.metadata.gid() != self.group {
+            // A user may delete a file of a group that is not theirs. Having it back matters more than its group.
+            let _ = fs::chown(&path, None, Some(self.group));
+        }
+        for name in settable_names(&path).filter(|name| !self.extended.contains_key(&*name.to_string_lossy())) {
+            disk::insist(object, || files::remove_attribute(&path, &name))?;
+        }
+        for (name, value) in &self.extended {
+            let (name, value) = (CString::new(name.as_str())?, hex::decode(value).map_err(io::Error::other)?);
+            disk::insist(object, || files::set_attribute(&path, &name, &value))?;
+        }
+        disk::set_mode(object, self.mode)
+    }
+}
+
+/// The extended attributes that an owner may set. A file system without any has none.
+fn settable_names(path: &Path) -> impl Iterator<Item = CString> {
+    let is_settable = |name: &str| name.starts_with("user.") || name.starts_with("system.posix_acl_");
+    files::list_attributes(path).into_iter().flatten().filter(move |name| name.to_str().is_ok_and(is_settable))
+}
+
+pub fn digest(mut content: impl Read) -> io::Result<Digest> {
+    let mut hasher: Sha256 = Sha256::new();
+    let mut buffer: [u8; 64 * 1024] = [0; _];
+    loop {
+        match content.read(&mut buffer)? {
+            0 => return Ok(Digest(hasher.finalize().into())),
+            length => hasher.update(&buffer[..length]),
+        }
+    }
+}
