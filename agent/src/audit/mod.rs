@@ -4,6 +4,8 @@ mod chain;
 mod lineages;
 mod reader;
 mod record;
+mod runs;
+pub mod show;
 #[cfg(test)]
 mod tests;
 mod writer;
@@ -12,6 +14,7 @@ use std::path::PathBuf;
 
 pub use reader::{Damage, Reader, Verified, read, verify};
 pub use record::{Decision, End, Entry, Exec, Judgement, Loaded, Record, Start};
+pub use runs::{find, start};
 pub use writer::{Log, is_being_written};
 
 use crate::state::{Dirs, SandboxId};

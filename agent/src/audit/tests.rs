@@ -173,3 +173,4 @@ fn a_full_log_refuses_records_but_can_end() {
     log.append(Record::End(End::default())).unwrap();
     drop(log);
     assert_eq!(verify(&run.dirs, &run.id).unwrap().records, 2);
+}

@@ -122,6 +122,10 @@ pub struct Journal {
 }
 
 impl Journal {
+    pub fn exists(dirs: &Dirs, id: &SandboxId) -> bool {
+        path(dirs, id).exists()
+    }
+
     pub fn read(dirs: &Dirs, id: &SandboxId) -> Result<Self> {
         let path: PathBuf = path(dirs, id);
         let describe = || format!("cannot read the undo journal {}", Escaped::new(&path));
