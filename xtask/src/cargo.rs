@@ -1,8 +1,14 @@
 //! Calls to cargo.
 
-use std::{env, path::PathBuf, process::Command};
+use std::{
+    env,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use anyhow::Result;
+use serde::Deserialize;
+use serde_json::Value;
 
 use crate::host::{Run, checkout};
 
@@ -49,4 +55,29 @@ pub fn cargo(arguments: &[&str]) -> Command {
         }
     }
     cargo
+}
+
+/// Builds these targets, and returns the name and binary of each integration test among them.
+pub fn test_binaries(targets: &[&str]) -> Result<Vec<(String, PathBuf)>> {
+    let messages: String = cargo(&["build", "--message-format=json-render-diagnostics"]).args(targets).read()?;
+    let binary = |message: Value| {
+        let (target, path): (&Value, &str) = (&message["target"], message["executable"].as_str()?);
+        (target["kind"][0] == "test").then_some((target["name"].as_str()?.to_owned(), path.into()))
+    };
+    Ok(messages.lines().filter_map(|line| binary(serde_json::from_str(line).ok()?)).collect())
+}
+
+#[derive(Deserialize)]
+pub struct Package {
+    pub name: String,
+    pub version: String,
+    pub license: Option<String>,
+    pub manifest_path: PathBuf,
+}
+
+/// All the crates that a manifest needs, which cargo downloads for this.
+pub fn packages(manifest: &Path, flags: &[&str]) -> Result<Vec<Package>> {
+    let mut metadata: Command = cargo(&["metadata", "--quiet", "--format-version=1", "--manifest-path"]);
+    let mut metadata: Value = serde_json::from_str(&metadata.arg(manifest).args(flags).read()?)?;
+    Ok(serde_json::from_value(metadata["packages"].take())?)
 }

@@ -25,6 +25,8 @@ pub fn checkout() -> &'static Path {
 }
 
 pub trait Run {
+    /// Runs to success, with our stdout.
+    fn show(&mut self) -> Result<()>;
     /// Runs to success. What it prints goes to stderr, since stdout is for a task's results.
     fn run(&mut self) -> Result<()>;
     /// Runs to success, and returns its trimmed output.
@@ -33,7 +35,11 @@ pub trait Run {
 
 impl Run for Command {
     fn run(&mut self) -> Result<()> {
-        let status: ExitStatus = self.stdout(io::stderr()).status().with_context(|| cannot_start(self))?;
+        self.stdout(io::stderr()).show()
+    }
+
+    fn show(&mut self) -> Result<()> {
+        let status: ExitStatus = self.status().with_context(|| cannot_start(self))?;
         ensure!(status.success(), "{self:?} failed with {status}");
         Ok(())
     }
@@ -65,6 +71,9 @@ pub fn as_root(program: impl AsRef<OsStr>) -> Command {
 
 /// Installs those of these Debian packages that are missing.
 pub fn install(packages: &[&str]) -> Result<()> {
+    // apt refuses to run twice at once.
+    static APT: Mutex<()> = Mutex::new(());
+    let _turn = APT.lock();
     let listing: Output = Command::new("dpkg-query")
         .args(["--show", "--showformat=${db:Status-Status} ${Package}\n"])
         .args(packages)
@@ -83,6 +92,14 @@ pub fn install(packages: &[&str]) -> Result<()> {
         .args(missing)
         .read()
         .map(drop)
+}
+
+/// Debian's npm conflicts with the Node.js packages of other makers, so it is installed only where there is no other.
+pub fn install_node() -> Result<()> {
+    if Path::new("/usr/bin/npm").exists() || Path::new("/usr/local/bin/npm").exists() {
+        return Ok(());
+    }
+    install(&["nodejs", "npm"])
 }
 
 /// Runs `apt-get update`, at most once in a task.

@@ -1,9 +1,12 @@
 //! `cargo xtask`: builds, tests, demonstrates and measures syshold.
 
 mod cargo;
+mod demo;
 mod ebpf;
 mod host;
+mod projects;
 mod stamp;
+mod test;
 mod vm;
 
 use std::process::ExitCode;
@@ -18,6 +21,12 @@ const FAILED: u8 = 125;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Show syshold at work on a C library and an npm package
+    Demo(demo::Options),
+    /// Run the lints and every test, on the host and in guests
+    Test(test::Options),
+    /// Run the whole corpus on both back ends, and print its tables
+    Corpus(test::Kernels),
     /// Build the eBPF hooks into agent-ebpf/hooks.o
     Ebpf(ebpf::Options),
     /// Run a command as root in a QEMU guest
@@ -26,6 +35,9 @@ enum Task {
 
 fn main() -> ExitCode {
     let outcome: Result<u8> = match Task::parse() {
+        Task::Demo(options) => demo::run(&options).map(|()| 0),
+        Task::Test(options) => test::run(&options).map(|()| 0),
+        Task::Corpus(kernels) => test::corpus(&kernels).map(|()| 0),
         Task::Ebpf(options) => ebpf::run(&options).map(|()| 0),
         Task::Vm(options) => vm::run(options),
     };

@@ -18,11 +18,13 @@ const INIT: &str = include_str!("init.sh");
 /// What it takes to mount the root, and `loop`, whose control device nothing else would make. The rest load on demand.
 const EARLY_MODULES: [&str; 7] = ["virtio_pci", "virtio_console", "virtio_blk", "virtiofs", "overlay", "ext4", "loop"];
 
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum, serde::Deserialize)]
 pub enum Series {
     #[value(name = "6.1")]
+    #[serde(rename = "6.1")]
     V6_1,
     #[value(name = "6.12")]
+    #[serde(rename = "6.12")]
     V6_12,
 }
 
@@ -114,9 +116,7 @@ fn pack_initramfs(root: &Path, release: &str, archive: &Path) -> Result<()> {
         // crc32c-intel refuses to load on an emulated CPU without SSE 4.2.
         if !packed.contains(&module) && !module.contains("crc32c-intel") {
             let copy: File = File::create(tree.join(format!("modules/{:02}.ko", packed.len())))?;
-            let status =
-                Command::new("xz").args(["--decompress", "--stdout", "--force", module]).stdout(copy).status()?;
-            anyhow::ensure!(status.success(), "cannot decompress {module}");
+            Command::new("xz").args(["--decompress", "--stdout", "--force", module]).stdout(copy).show()?;
             packed.push(module);
         }
     }

@@ -1,0 +1,104 @@
+//! Every check that CI makes.
+
+mod guests;
+mod licences;
+
+use std::{path::PathBuf, process::Command};
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+use guests::Plan;
+
+use crate::{
+    cargo::{self, Profile, cargo},
+    ebpf,
+    host::{self, Run, step},
+    vm::Series,
+};
+
+/// The programs that tests run.
+const PACKAGES: &str = "acl attr btrfs-progs build-essential busybox-static curl default-jdk-headless git iproute2 jq \
+    libpython3.11-testsuite maven openssh-client perl postgresql-client python3 python3-venv sqlite3 sudo tmux unzip \
+    wget xfsprogs zip zstd";
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Stage {
+    /// rustfmt, clippy and licences
+    Lint,
+    /// `cargo xtask ebpf --check`
+    Ebpf,
+    /// Unit tests, and black-box tests on the seccomp back end
+    Host,
+    /// xtask/guest-tests.toml
+    Guests,
+}
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The stages to run [default: all]
+    stages: Vec<Stage>,
+    #[command(flatten)]
+    kernels: Kernels,
+}
+
+#[derive(clap::Args)]
+pub struct Kernels {
+    /// The guests to boot, side by side
+    #[arg(long, default_values = ["6.1", "6.12"])]
+    kernel: Vec<Series>,
+}
+
+/// Runs every stage, even after one has failed, so that one run shows all that is wrong.
+pub fn run(options: &Options) -> Result<()> {
+    let stages: &[Stage] = if options.stages.is_empty() { Stage::value_variants() } else { &options.stages };
+    let mut failures: Vec<String> = Vec::new();
+    for stage in stages {
+        let outcome: Result<()> = match stage {
+            Stage::Lint => lint(),
+            Stage::Ebpf => ebpf::run(&ebpf::Options { check: true }),
+            Stage::Host => on_host(&["--no-fail-fast"]),
+            Stage::Guests => Plan::committed().and_then(|plan| in_guests(&plan, &options.kernels)),
+        };
+        failures.extend(outcome.err().map(|error| format!("{error:#}")));
+    }
+    ensure!(failures.is_empty(), "{}", failures.join("\nxtask: "));
+    step("All passed");
+    Ok(())
+}
+
+/// Runs the whole corpus on both back ends. Each run prints its own table.
+pub fn corpus(kernels: &Kernels) -> Result<()> {
+    on_host(&["--test", "corpus"])?;
+    in_guests(&Plan::whole_corpus(), kernels)
+}
+
+fn lint() -> Result<()> {
+    step("Checking format, licences and lints");
+    cargo(&["fmt", "--all", "--check"]).run()?;
+    licences::check()?;
+    cargo(&["clippy", "--locked", "--workspace", "--all-targets", "--test", "*", "--", "--deny", "warnings"]).run()
+}
+
+/// Builds all at once, since cargo would build the dependencies again for each package's own set of features.
+fn build() -> Result<Vec<(String, PathBuf)>> {
+    host::install(&PACKAGES.split_whitespace().collect::<Vec<&str>>())?;
+    host::install_node()?;
+    step("Building syshold and its tests");
+    cargo::test_binaries(&["--locked", "--workspace", "--bins", "--tests", "--test", "*"])
+}
+
+fn on_host(arguments: &[&str]) -> Result<()> {
+    build()?;
+    step("Testing on the host");
+    let mut tests: Command = cargo(&["test", "--locked", "--workspace"]);
+    if !host::is_root() {
+        step("The tests make namespaces and change user, so they run through sudo");
+        tests.args(["--config", "target.'cfg(unix)'.runner = 'sudo --preserve-env'"]);
+    }
+    tests.args(arguments).show()
+}
+
+fn in_guests(plan: &Plan, kernels: &Kernels) -> Result<()> {
+    let binaries: Vec<(String, PathBuf)> = build()?;
+    plan.run(&kernels.kernel, &binaries, &Profile::Debug.syshold())
+}
