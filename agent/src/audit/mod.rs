@@ -13,7 +13,7 @@ mod writer;
 use std::path::PathBuf;
 
 pub use reader::{Damage, Reader, Verified, read, verify};
-pub use record::{Decision, End, Entry, Exec, Judgement, Loaded, Record, Start};
+pub use record::{Claim, ClaimKind, Decision, End, Entry, Exec, Judgement, Loaded, Record, Start};
 pub use runs::{find, start};
 pub use writer::{Log, is_being_written};
 

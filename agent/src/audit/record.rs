@@ -1,6 +1,6 @@
 //! What a log says.
 
-use std::{ffi::OsString, path::PathBuf};
+use std::{ffi::OsString, fmt, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -29,6 +29,7 @@ pub enum Record<L = Lineage> {
     Exec(Exec),
     Script(Loaded),
     Decision(Decision<L>),
+    Claim(Claim),
     /// This many reports of routine events were dropped.
     Gap {
         lost: u64,
@@ -80,6 +81,32 @@ pub struct Loaded {
     #[serde(with = "text::field")]
     pub path: PathBuf,
     pub sha256: Digest,
+}
+
+/// What an agent's hook says of the agent. It comes from inside the sandbox, so it may be false.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Claim {
+    pub what: ClaimKind,
+    /// Already escaped.
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ClaimKind {
+    /// What the user asked of the agent.
+    Request,
+    /// The tool call that the agent is about to make.
+    Tool,
+    /// Why a hook's input could not be understood.
+    Unreadable,
+}
+
+impl fmt::Display for Claim {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.what.serialize(&mut *formatter)?;
+        write!(formatter, ": {}", self.text)
+    }
 }
 
 /// One action, with all that the policy saw of it, and what became of it.
@@ -158,6 +185,7 @@ impl<L> Record<L> {
             Self::Start(start) => Record::Start(start),
             Self::Exec(exec) => Record::Exec(exec),
             Self::Script(script) => Record::Script(script),
+            Self::Claim(claim) => Record::Claim(claim),
             Self::Gap { lost } => Record::Gap { lost },
             Self::Note { message } => Record::Note { message },
             Self::End(end) => Record::End(end),

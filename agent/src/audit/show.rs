@@ -38,6 +38,7 @@ fn describe(record: &Record) -> String {
         Record::Exec(exec) => format!("exec     {}", program(exec)),
         Record::Script(script) => format!("script   {} {:.12}", Escaped::new(&script.path), script.sha256),
         Record::Decision(decision) => verdict(decision),
+        Record::Claim(claim) => format!("claim    the agent reports, {}", plain(&claim.to_string())),
         Record::Gap { lost } => format!("gap      {lost} routine events were not recorded"),
         Record::Note { message } => format!("note     {}", plain(message)),
         Record::End(end) => format!("end      status {}", end.status),
@@ -62,7 +63,7 @@ fn verdict(decision: &Decision) -> String {
 }
 
 /// Text that was escaped when it was written. A log that has been tampered with still cannot steer the terminal.
-fn plain(text: &str) -> String {
+pub fn plain(text: &str) -> String {
     Escaped::new(text).to_string().replace(r"\\", r"\")
 }
 
