@@ -1,5 +1,6 @@
 //! `cargo xtask`: builds, tests, demonstrates and measures syshold.
 
+mod bench;
 mod cargo;
 mod demo;
 mod ebpf;
@@ -27,6 +28,8 @@ enum Task {
     Test(test::Options),
     /// Run the whole corpus on both back ends, and print its tables
     Corpus(test::Kernels),
+    /// Measure what a sandbox costs
+    Bench(bench::Options),
     /// Build the eBPF hooks into agent-ebpf/hooks.o
     Ebpf(ebpf::Options),
     /// Run a command as root in a QEMU guest
@@ -38,6 +41,7 @@ fn main() -> ExitCode {
         Task::Demo(options) => demo::run(&options).map(|()| 0),
         Task::Test(options) => test::run(&options).map(|()| 0),
         Task::Corpus(kernels) => test::corpus(&kernels).map(|()| 0),
+        Task::Bench(options) => bench::run(&options).map(|()| 0),
         Task::Ebpf(options) => ebpf::run(&options).map(|()| 0),
         Task::Vm(options) => vm::run(options),
     };

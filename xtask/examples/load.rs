@@ -1,0 +1,42 @@
+//! Tight loops for `cargo xtask bench`, which builds this with optimisation: `load WORK COUNT [ADDRESS]`.
+
+use std::{
+    env,
+    error::Error,
+    fs::{self, File},
+    io::{self, Read, Write},
+    net::TcpStream,
+    process::Command,
+};
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let arguments: Vec<String> = env::args().skip(1).collect();
+    let [work, count, address @ ..] = arguments.as_slice() else { return Err("too few arguments".into()) };
+    let count: u64 = count.parse()?;
+    match (work.as_str(), address) {
+        ("files", []) => (0..count).try_for_each(create_and_delete)?,
+        ("processes", []) => (0..count).try_for_each(|_| fork_and_exec())?,
+        ("connections", [address]) => (0..count).try_for_each(|_| download(address, 1))?,
+        ("megabytes", [address]) => download(address, count << 20)?,
+        _ => return Err("unknown work".into()),
+    }
+    Ok(())
+}
+
+fn create_and_delete(number: u64) -> io::Result<()> {
+    let name: String = format!("file-{number}");
+    File::create(&name)?.write_all(b"content\n")?;
+    fs::remove_file(name)
+}
+
+fn fork_and_exec() -> io::Result<()> {
+    Command::new("/bin/true").status()?.success().then_some(()).ok_or(io::ErrorKind::Other.into())
+}
+
+/// The server reads a length and sends that many bytes.
+fn download(address: &str, length: u64) -> io::Result<()> {
+    let mut server: TcpStream = TcpStream::connect(address)?;
+    server.write_all(&length.to_le_bytes())?;
+    let mut buffer: Vec<u8> = vec![0; length.min(1 << 16) as usize];
+    (0..length / buffer.len() as u64).try_for_each(|_| server.read_exact(&mut buffer))
+}

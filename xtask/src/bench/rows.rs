@@ -1,0 +1,113 @@
+//! What is measured. `bench.toml` describes the format.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Backend {
+    Ebpf,
+    Seccomp,
+}
+
+impl Backend {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ebpf => "ebpf",
+            Self::Seccomp => "seccomp",
+        }
+    }
+}
+
+/// What a row's work runs under.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Contender {
+    Bare,
+    Syshold,
+    /// syshold, with this much work in place of the row's.
+    Smaller(u32),
+    Bubblewrap,
+    Sandlock,
+    SandboxRuntime,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Row {
+    pub id: String,
+    pub title: String,
+    pub setup: Option<String>,
+    pub reset: Option<String>,
+    pub before: Option<String>,
+    pub work: String,
+    pub goal: BTreeMap<Backend, f64>,
+    against: Option<Contender>,
+    #[serde(default)]
+    pub n: u32,
+    #[serde(default)]
+    pub outside: bool,
+    #[serde(default)]
+    pub flags: Vec<String>,
+    pub policy: Option<String>,
+    #[serde(default)]
+    pub peers: bool,
+    #[serde(default)]
+    slow: bool,
+}
+
+impl Row {
+    pub fn baseline(&self) -> Contender {
+        self.against.unwrap_or(Contender::Bare)
+    }
+}
+
+/// The rows with these ids, or all but the slow ones.
+pub fn select(ids: &[String]) -> Result<Vec<Row>> {
+    #[derive(Deserialize)]
+    struct File {
+        row: Vec<Row>,
+    }
+    let File { row: mut rows } = toml::from_str(include_str!("../../bench.toml")).context("bench.toml is invalid")?;
+    let known: Vec<&str> = rows.iter().map(|row| row.id.as_str()).collect();
+    for id in ids {
+        ensure!(known.contains(&id.as_str()), "there is no row `{id}`; the rows are {}", known.join(", "));
+    }
+    rows.retain(|row| if ids.is_empty() { !row.slow } else { ids.contains(&row.id) });
+    Ok(rows)
+}
+
+/// One finding, as a line of JSON from the process that measures to the one that reports.
+#[derive(Deserialize, Serialize)]
+pub enum Finding {
+    /// Nanoseconds, or guest instructions.
+    Sample {
+        backend: Backend,
+        row: String,
+        contender: Contender,
+        cost: u64,
+    },
+    Resident {
+        backend: Backend,
+        process: String,
+        kibibytes: u64,
+    },
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn slow_rows_run_only_when_named() {
+        assert!(select(&[]).unwrap().iter().all(|row| row.id != "many-files"));
+        assert_eq!(select(&["many-files".into()]).unwrap().len(), 1);
+    }
+
+    #[test]
+    fn an_unknown_row_lists_the_known_ones() {
+        assert!(select(&["nothing".into()]).err().unwrap().to_string().contains("fork-exec"));
+    }
+}
