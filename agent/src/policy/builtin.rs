@@ -8,6 +8,8 @@ macro_rules! embed {
 }
 
 pub const DEFAULT: &str = "default";
+/// What the name of an agent's profile starts with.
+pub const PROFILES: &str = "agents/";
 
 const FILES: &[(&str, &str)] = embed![
     "default",
@@ -20,6 +22,13 @@ const FILES: &[(&str, &str)] = embed![
     "default/tools",
     "strict",
     "read-only",
+    "agents/claude",
+    "agents/codex",
+    "agents/gemini",
+    "agents/opencode",
+    "agents/aider",
+    "agents/mini-swe-agent",
+    "agents/autogpt",
 ];
 
 /// A built-in policy's name and text.
@@ -30,4 +39,8 @@ pub fn find(name: &str) -> Option<(&'static str, &'static str)> {
 /// The policies that are whole in themselves.
 pub fn names() -> Vec<&'static str> {
     FILES.iter().map(|(name, _)| *name).filter(|name| !name.contains('/')).collect()
+}
+
+pub fn profiles() -> impl Iterator<Item = &'static str> {
+    FILES.iter().filter_map(|(name, _)| name.strip_prefix(PROFILES))
 }

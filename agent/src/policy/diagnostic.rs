@@ -80,14 +80,16 @@ fn plain_words(expected: &str) -> &str {
 
 /// The mend for a word that is not one of `known`.
 pub fn suggest(word: &str, known: &[impl AsRef<str>]) -> String {
-    let known = known.iter().map(AsRef::as_ref);
-    let nearest: Option<(f64, &str)> = (known.clone())
+    let names = || known.iter().map(AsRef::as_ref).collect::<Vec<&str>>().join("`, `");
+    nearest(word, known).unwrap_or_else(|| format!("use one of `{}`", names()))
+}
+
+/// Offers the one of `known` that is most like `word`, if it is like it at all.
+pub fn nearest(word: &str, known: &[impl AsRef<str>]) -> Option<String> {
+    let (likeness, candidate): (f64, &str) = (known.iter().map(AsRef::as_ref))
         .map(|candidate| (strsim::jaro_winkler(&word.to_lowercase(), candidate), candidate))
-        .max_by(|one, other| one.0.total_cmp(&other.0));
-    match nearest {
-        Some((likeness, candidate)) if likeness >= LIKENESS => format!("did you mean `{candidate}`?"),
-        _ => format!("use one of `{}`", known.collect::<Vec<&str>>().join("`, `")),
-    }
+        .max_by(|one, other| one.0.total_cmp(&other.0))?;
+    (likeness >= LIKENESS).then(|| format!("did you mean `{candidate}`?"))
 }
 
 /// Escapes what a terminal would act on, and leaves the backslashes and tabs of the source as they are.

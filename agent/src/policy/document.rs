@@ -1,16 +1,20 @@
 //! One policy file, as it is written.
 
-use std::{collections::HashSet, ops::Range};
+use std::{
+    collections::{BTreeMap, HashSet},
+    ops::Range,
+};
 
 use serde::Deserialize;
 use toml::Spanned;
 
 use super::{
+    agent::Memory,
     diagnostic::Fault,
     pattern::{Glob, List, PathGlob, Ports, Root},
     rule::Rule,
     settings::Api,
-    value::{Amount, Count, Cpus, Line, Size, Span, Timeout, Url},
+    value::{Amount, Count, Cpus, Line, Size, Span, Timeout, Url, Variable},
 };
 use crate::gate::Backend;
 
@@ -25,6 +29,8 @@ pub struct Document {
     pub backend: Option<Backend>,
     pub constraints: Vec<Line>,
     pub notify: Option<Vec<String>>,
+    pub memory: Option<Memory>,
+    pub agent: Agent,
     pub files: Files,
     pub git: Git,
     pub scripts: Scripts,
@@ -35,6 +41,16 @@ pub struct Document {
     pub undo: Undo,
     pub judge: Option<Judge>,
     pub rule: Vec<Spanned<Rule>>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table under `[agent]`")]
+pub struct Agent {
+    pub state: Vec<Root>,
+    pub memory_files: List<PathGlob>,
+    pub endpoint_files: Vec<Root>,
+    pub endpoint_variables: List<Glob>,
+    pub note: Option<Line>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -70,6 +86,7 @@ pub struct Scripts {
 pub struct Environment {
     pub remove: List<Glob>,
     pub keep: List<Glob>,
+    pub defaults: BTreeMap<Variable, Line>,
 }
 
 #[derive(Debug, Default, Deserialize)]

@@ -1,6 +1,9 @@
 //! Which variables reach the sandbox.
 
-use std::ffi::{OsStr, OsString};
+use std::{
+    collections::BTreeMap,
+    ffi::{OsStr, OsString},
+};
 
 use super::{
     Policy, mirrors,
@@ -13,16 +16,23 @@ pub struct Environment {
     pub keep: List<Glob>,
     /// Removed by a layer that only tightens, whatever `keep` says.
     pub forbidden: List<Glob>,
+    /// Given to the sandbox unless the user has set them.
+    pub defaults: BTreeMap<OsString, OsString>,
 }
 
 impl Policy {
     /// The variables less those that look like secrets, and less the judges' keys.
     pub fn environment(&self, variables: impl IntoIterator<Item = (OsString, OsString)>) -> Vec<(OsString, OsString)> {
-        variables.into_iter().filter(|(name, value)| self.passes(name, value)).collect()
+        let mut variables: Vec<(OsString, OsString)> = variables.into_iter().collect();
+        let mut defaults: BTreeMap<OsString, OsString> = self.environment.defaults.clone();
+        defaults.retain(|name, _| variables.iter().all(|(given, _)| given != name));
+        variables.extend(defaults);
+        variables.retain(|(name, value)| self.passes(name, value));
+        variables
     }
 
     fn passes(&self, name: &OsStr, value: &OsStr) -> bool {
-        let Environment { remove, keep, forbidden } = &self.environment;
+        let Environment { remove, keep, forbidden, .. } = &self.environment;
         let is_judges_key: bool =
             self.settings.judges.iter().filter_map(|judge| judge.key_env.as_deref()).any(|key| key == name);
         let looks_secret = || is_listed(remove, name) || mirrors::has_login_in_url(&value.to_string_lossy());

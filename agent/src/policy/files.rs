@@ -2,7 +2,6 @@
 
 use std::{
     ffi::OsStr,
-    fs,
     path::{Path, PathBuf},
 };
 
@@ -11,6 +10,7 @@ use super::{
     document::Document,
     pattern::{Glob, List, PathGlob, Places, Root, resolve_existing},
 };
+use crate::state;
 
 #[derive(Debug, Default)]
 pub struct Files {
@@ -18,6 +18,8 @@ pub struct Files {
     pub write: Vec<PathBuf>,
     temporary: Vec<PathBuf>,
     caches: Vec<PathBuf>,
+    /// An agent's own directories.
+    pub state: Vec<PathBuf>,
     disposable: List<PathGlob>,
     build_products: List<Glob>,
     pub secrets: List<Glob>,
@@ -79,12 +81,13 @@ impl Policy {
         &self.files.temporary
     }
 
-    /// Makes the caches that are missing: the floor can only grant what exists, and the sandbox cannot write beside them.
+    /// Makes the caches and agent's directories that are missing: the floor can only grant what exists, and the sandbox
+    /// cannot write beside them.
     pub fn create_caches(&self) {
         let is_missing = |cache: &&PathBuf| !cache.starts_with(&self.places.workspace) && !cache.exists();
-        for cache in self.files.caches.iter().filter(is_missing) {
+        for cache in self.files.caches.iter().chain(&self.files.state).filter(is_missing) {
             // In a home that cannot be written, the tool would have no cache outside a sandbox either.
-            let _ = fs::create_dir_all(cache);
+            let _ = state::create_private(cache);
         }
     }
 

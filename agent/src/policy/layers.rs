@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use toml::{Table, Value};
 
 use super::{
+    agent::{self, NO_PROFILE},
     builtin,
     source::{Origin, Part, Reach, Source, Stack},
     trust::{self, WORKSPACE_POLICY},
@@ -62,8 +63,8 @@ impl Layers {
         if let Some(named) = named {
             main.push(named)?;
         }
-        if let Some(profile) = &sources.profile {
-            bail!("no profile is called `{}`", Escaped::new(profile));
+        if let Some(name) = sources.profile.as_deref().filter(|name| *name != NO_PROFILE) {
+            main.push_over_builtins(agent::profile(name)?)?;
         }
         if let Some(source) = untrusted {
             layers.add_untrusted(source, &main, dirs)?;
@@ -134,5 +135,10 @@ fn loosening_keys(part: &Part) -> Vec<String> {
         Value::String(backend) if key == "backend" && backend != "ebpf" => vec![format!("backend `{backend}`")],
         _ => vec![key],
     });
-    keys.filter(|key| !TIGHTENING_KEYS.contains(&key.as_str())).collect()
+    keys.filter(|key| !only_tightens(key)).collect()
+}
+
+/// Whether a key, written `table.name` or as a whole table, counts in a file that may only tighten.
+pub fn only_tightens(key: &str) -> bool {
+    TIGHTENING_KEYS.contains(&key)
 }

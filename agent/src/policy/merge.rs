@@ -7,12 +7,13 @@ use super::{
     document::Document,
     layers::Layers,
     mirrors::Mirrors,
-    pattern::{List, PathGlob, Places},
+    pattern::{List, Many, PathGlob, Places},
     rule::{CHANGES, Rule},
     rules::{self, Layer, Placed, Rules},
     source::Part,
+    value::Fact,
 };
-use crate::action::{Kind, Tier};
+use crate::action::{Facts, Kind, Tier};
 
 impl Policy {
     pub(super) fn merge(layers: Layers, places: Places) -> Self {
@@ -26,10 +27,11 @@ impl Policy {
             own_files_layer(&main),
         ];
         let mut policy: Self = Self {
-            rules: Rules { layers: decided, mirrors: Vec::new(), guarded_ports: Vec::new() },
+            rules: Rules { layers: decided, mirrors: Vec::new(), endpoints: Vec::new(), guarded_ports: Vec::new() },
             files: Default::default(),
             scripts: Default::default(),
             git_keys: List::default(),
+            memory_files: List::default(),
             environment: Default::default(),
             settings: Default::default(),
             places,
@@ -38,22 +40,26 @@ impl Policy {
         main.iter_mut().for_each(|part| policy.apply(&mut part.document));
         host.iter().for_each(|part| policy.settings.constrain(&part.document));
         host.iter_mut().chain(&mut untrusted).for_each(|part| policy.tighten(&mut part.document));
+        policy.guard_memory();
         policy
     }
 
     fn apply(&mut self, file: &mut Document) {
         self.settings.apply(file);
         self.files.apply(file, &self.places);
+        self.apply_agent(file);
         self.git_keys.append(take(&mut file.git.runs_programs));
         self.scripts.shells.append(take(&mut file.scripts.shells));
         self.scripts.interpreters.append(take(&mut file.scripts.interpreters));
         self.scripts.code.append(take(&mut file.scripts.code));
         self.environment.remove.append(take(&mut file.environment.remove));
         self.environment.keep.append(take(&mut file.environment.keep));
+        let defaults = take(&mut file.environment.defaults).into_iter();
+        self.environment.defaults.extend(defaults.map(|(name, value)| (name.0.into(), value.0.into())));
         self.rules.guarded_ports.append(&mut file.network.guarded_ports);
 
         let mut mirrors: Mirrors = Mirrors::default();
-        mirrors.add(&file.network, &self.places);
+        mirrors.add(&file.network.mirror_files, &file.network.mirror_variables, &self.places);
         self.rules.mirrors.extend(mirrors.hosts);
         self.files.read.extend(mirrors.readable);
     }
@@ -66,23 +72,21 @@ impl Policy {
 
     pub(super) fn deny_network(&mut self) {
         let reason: &str = "`--network none` leaves only the sandbox's own listeners";
-        let rule: Rule = Rule::blanket("network-none", &[Kind::Connect, Kind::Listen], Tier::Deny, reason);
-        self.rules.layers[0].rules.push(Placed { rule, place: "--network none".to_owned() });
+        let deny = |kind: Kind| Rule::blanket("network-none", &[kind], Tier::Deny, reason);
+        let nearby: Many<Fact> = Many(vec![Fact(Facts::LOOPBACK), Fact(Facts::UNIX)]);
+        let rules: [Rule; 2] = [deny(Kind::Connect), Rule { unless: nearby, ..deny(Kind::Listen) }];
+        self.rules.layers[0].rules.extend(rules.map(|rule| Placed { rule, place: "--network none".to_owned() }));
     }
 }
 
 /// Takes the rules out of these files.
 fn layer(name: &'static str, parts: &mut [Part], places: &Places) -> Layer {
     let mut rules: Vec<Placed> = Vec::new();
-    for Part { source, document } in parts {
-        let (mut line, mut counted): (usize, usize) = (1, 0);
-        for written in take(&mut document.rule) {
-            let start: usize = written.span().start.max(counted);
-            line += source.text[counted..start].matches('\n').count();
-            counted = start;
+    for part in parts {
+        for (line, written) in part.rule_lines().into_iter().zip(take(&mut part.document.rule)) {
             let mut rule: Rule = written.into_inner();
             rule.bind(places);
-            rules.push(Placed { rule, place: format!("{}:{line}", source.origin) });
+            rules.push(Placed { rule, place: format!("{}:{line}", part.source.origin) });
         }
     }
     Layer { name, rules }

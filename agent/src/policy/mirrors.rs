@@ -1,4 +1,4 @@
-//! The package mirrors that the user's own configuration names.
+//! The package mirrors, and an agent's endpoints, that the user's own configuration names.
 //!
 //! Package managers have half a dozen formats between them. All that is wanted here is the URLs, so each is read as lines.
 
@@ -7,7 +7,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{document::Network, environment, pattern::Places, source::Source};
+use super::{
+    environment,
+    pattern::{Glob, List, Places, Root},
+    source::Source,
+};
 use crate::action::Target;
 
 /// A line with one of these, in any case, may hold a credential.
@@ -21,13 +25,13 @@ pub struct Mirrors {
 }
 
 impl Mirrors {
-    pub fn add(&mut self, network: &Network, places: &Places) {
+    pub fn add(&mut self, files: &[Root], variables: &List<Glob>, places: &Places) {
         for (name, value) in &places.variables {
-            if environment::is_listed(&network.mirror_variables, name) {
+            if environment::is_listed(variables, name) {
                 self.hosts.extend(hosts_in(&value.to_string_lossy()));
             }
         }
-        for path in network.mirror_files.iter().flat_map(|root| root.expand(places)) {
+        for path in files.iter().flat_map(|root| root.expand(places)) {
             self.add_file(&path, &places.workspace);
         }
     }

@@ -3,19 +3,25 @@
 //! [`Policy::load`] does all the reading: `layers` finds the files, `source` follows `extends`, `document` parses each
 //! and `merge` combines them. After that, nothing that a policy is asked looks at the disk.
 
+mod agent;
 mod builtin;
 mod diagnostic;
 mod document;
 mod environment;
 mod files;
 mod layers;
+mod learn;
 mod merge;
 mod mirrors;
 mod pattern;
 mod rule;
 mod rules;
 mod settings;
+mod show;
 mod source;
+mod starter;
+#[cfg(test)]
+mod tests;
 mod trust;
 mod value;
 mod watch;
@@ -24,15 +30,20 @@ use std::{env, net::IpAddr, path::Path};
 
 use anyhow::{Context, Result};
 
+pub use agent::{Memory, NO_PROFILE, profile_for};
 pub use layers::Sources;
+pub use learn::learn;
 pub use pattern::resolve_existing;
 pub use rules::Match;
 pub use settings::{Api, Judge, Limits, Settings};
+pub use show::show;
+pub use starter::starter;
 pub use trust::{WORKSPACE_POLICY, distrust, trust};
+pub use value::fact;
 
 use self::{
     layers::{HOST_POLICY, Layers},
-    pattern::{Glob, List, Places},
+    pattern::{Glob, List, PathGlob, Places},
 };
 use crate::{
     action::{Action, Lineage, Ruling},
@@ -46,6 +57,7 @@ pub struct Policy {
     files: files::Files,
     scripts: document::Scripts,
     git_keys: List<Glob>,
+    memory_files: List<PathGlob>,
     environment: environment::Environment,
     settings: Settings,
     places: Places,
@@ -55,8 +67,11 @@ pub struct Policy {
 impl Policy {
     /// Reads every layer.
     pub fn load(sources: &Sources, dirs: &Dirs, workspace: &Path) -> Result<Self> {
-        let places: Places = places(dirs, workspace)?;
-        let layers: Layers = Layers::read(sources, dirs, &places.workspace, Path::new(HOST_POLICY))?;
+        Self::load_in(sources, dirs, places(dirs, workspace)?, Path::new(HOST_POLICY))
+    }
+
+    fn load_in(sources: &Sources, dirs: &Dirs, places: Places, host_policy: &Path) -> Result<Self> {
+        let layers: Layers = Layers::read(sources, dirs, &places.workspace, host_policy)?;
         let mut policy: Self = Self::merge(layers, places);
         if sources.no_network {
             policy.deny_network();

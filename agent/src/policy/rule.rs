@@ -41,6 +41,7 @@ pub struct Question<'a> {
     /// What the target's name resolved to, once it has been.
     pub answer: Option<IpAddr>,
     pub mirrors: &'a [Target],
+    pub endpoints: &'a [Target],
     /// Ports that allowing a host does not open.
     pub guarded_ports: &'a [Ports],
 }

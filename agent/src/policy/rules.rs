@@ -30,6 +30,7 @@ pub struct Rules {
     /// The first layer matches every action. The others can only raise what it says.
     pub layers: Vec<Layer>,
     pub mirrors: Vec<Target>,
+    pub endpoints: Vec<Target>,
     pub guarded_ports: Vec<Ports>,
 }
 
@@ -76,6 +77,13 @@ impl Rules {
     }
 
     fn question<'a>(&'a self, action: &'a Action, answer: Option<IpAddr>, lineage: &'a Lineage) -> Question<'a> {
-        Question { action, lineage, answer, mirrors: &self.mirrors, guarded_ports: &self.guarded_ports }
+        Question {
+            action,
+            lineage,
+            answer,
+            mirrors: &self.mirrors,
+            endpoints: &self.endpoints,
+            guarded_ports: &self.guarded_ports,
+        }
     }
 }

@@ -5,7 +5,10 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use serde::Deserialize;
 
-use super::document::{self, Document};
+use super::{
+    agent::Memory,
+    document::{self, Document},
+};
 use crate::{floor, gate::Backend};
 
 const HOLD_TIMEOUT: Duration = Duration::from_secs(10 * 60);
@@ -29,6 +32,9 @@ pub struct Settings {
     pub judges: Vec<Judge>,
     /// Sentences for the judge.
     pub constraints: Vec<String>,
+    pub memory: Memory,
+    /// What the user must know to run the agent in a sandbox.
+    pub agent_note: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -79,6 +85,8 @@ impl Default for Settings {
             undo_age: UNDO_AGE,
             judges: Vec::new(),
             constraints: Vec::new(),
+            memory: Memory::Keep,
+            agent_note: None,
         }
     }
 }
@@ -91,6 +99,8 @@ impl Settings {
         self.hold_timeout = file.holds.timeout.as_ref().map_or(self.hold_timeout, |timeout| timeout.0);
         self.undo_size = file.undo.max_size.as_ref().map_or(self.undo_size, |size| size.0);
         self.undo_age = file.undo.max_age.as_ref().map_or(self.undo_age, |age| age.0);
+        self.memory = file.memory.unwrap_or(self.memory);
+        self.agent_note = file.agent.note.as_ref().map(|note| note.0.clone()).or(self.agent_note.take());
         if let Some(notify) = &file.notify {
             self.notify.clone_from(notify);
         }

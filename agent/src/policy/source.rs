@@ -124,6 +124,18 @@ pub struct Part {
     pub document: Document,
 }
 
+impl Part {
+    /// The line on which each rule starts.
+    pub fn rule_lines(&self) -> Vec<usize> {
+        let advance = |(line, counted): &mut (usize, usize), start: usize| {
+            *line += self.source.text[*counted..start.max(*counted)].matches('\n').count();
+            *counted = start.max(*counted);
+            Some(*line)
+        };
+        self.document.rule.iter().map(|rule| rule.span().start).scan((1, 0), advance).collect()
+    }
+}
+
 /// What a file's `extends` may bring in.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Reach {
@@ -178,6 +190,15 @@ impl<'a> Stack<'a> {
         }
         self.trail.pop();
         self.parts.push(Part { source, document });
+        Ok(())
+    }
+
+    /// Puts a built-in policy after the others and before the files that follow them, which may thus override it.
+    pub fn push_over_builtins(&mut self, source: Source) -> Result<()> {
+        let place: usize = self.parts.iter().rposition(|part| part.source.path().is_none()).map_or(0, |last| last + 1);
+        let end: usize = self.parts.len();
+        self.push(source)?;
+        self.parts[place..].rotate_left(end - place);
         Ok(())
     }
 

@@ -17,7 +17,7 @@ use crate::{action::Facts, text::Escaped};
 /// The longest duration. Deadlines are sums, and this keeps them far from overflow.
 const DURATION_LIMIT: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
 /// The longest string in a value.
-const TEXT_LIMIT: usize = 4096;
+pub const TEXT_LIMIT: usize = 4096;
 
 /// Reads a string and parses it while the deserializer still knows where it stands.
 pub fn parsed<'de, D: Deserializer<'de>, T>(
@@ -107,7 +107,7 @@ fn count(text: &str) -> Result<u64> {
     text.parse().ok().filter(|count| *count > 0).context("this is no count; write a whole number from 1 up")
 }
 
-fn fact(text: &str) -> Result<Facts> {
+pub fn fact(text: &str) -> Result<Facts> {
     Facts::named(text).with_context(|| {
         let known: Vec<String> = Facts::all().names().collect();
         format!("unknown fact `{text}`; {}", diagnostic::suggest(text, &known))
@@ -154,5 +154,19 @@ impl TryFrom<f64> for Cpus {
         (number.is_finite() && number >= 0.01)
             .then_some(Self(number))
             .ok_or("this is no share of CPUs; write 0.01 or more")
+    }
+}
+
+/// The name of an environment variable.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Variable(pub String);
+
+impl TryFrom<String> for Variable {
+    type Error = &'static str;
+
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        let is_plain: bool = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        is_plain.then_some(Self(name)).ok_or("this is no variable's name; use letters, digits and `_`")
     }
 }

@@ -52,11 +52,13 @@ impl FromStr for Command {
 /// Words that must be among the arguments, in this order.
 ///
 /// Those before the first that starts with `-` are the subcommand if the pattern starts with `^`: only options may
-/// stand before or between them.
+/// stand before or between them. If it also ends with the word `$`, the words are all the arguments.
 #[derive(Clone, Debug)]
 pub struct Arguments {
     leading: Vec<Glob>,
     anywhere: Vec<Glob>,
+    /// `leading` has one word for each argument.
+    is_whole: bool,
 }
 
 impl Arguments {
@@ -69,6 +71,11 @@ impl Arguments {
         if is_cut {
             // The cut may have fallen inside the last one.
             arguments.split_off_last();
+        }
+        if self.is_whole {
+            let has_room: bool =
+                arguments.len() == self.leading.len() || is_cut && arguments.len() < self.leading.len();
+            return has_room && self.leading.iter().zip(arguments).all(|(word, argument)| word.matches(argument));
         }
         // Which options take a value is not known, so every reading is followed. These are where each has got to.
         let mut places: Vec<usize> = vec![0];
@@ -88,7 +95,7 @@ impl Arguments {
 }
 
 /// What follows the program's name; for an interpreter that a `#!` line led to, what follows the script's.
-fn own_arguments(program: &Program) -> &[OsString] {
+pub fn own_arguments(program: &Program) -> &[OsString] {
     let is_own_name = |argument: &OsString| {
         argument.as_bytes().contains(&b'/')
             && Path::new(argument).file_name().is_some_and(|name| program.names.iter().any(|own| own == name))
@@ -127,13 +134,15 @@ impl FromStr for Arguments {
 
     fn from_str(text: &str) -> Result<Self> {
         let anchored: Option<&str> = text.trim_start().strip_prefix('^');
-        let words: Vec<&str> = anchored.unwrap_or(text).split_whitespace().collect();
+        let mut words: Vec<&str> = anchored.unwrap_or(text).split_whitespace().collect();
         ensure!(!words.is_empty(), "no word follows the `^`; add a subcommand, as in `^push`");
+        let is_whole: bool = anchored.is_some() && words.pop_if(|word| *word == "$").is_some();
         let leading: usize = match anchored {
+            Some(_) if is_whole => words.len(),
             Some(_) => 1 + words[1..].iter().take_while(|word| !word.starts_with('-')).count(),
             None => 0,
         };
         let parse = |words: &[&str]| words.iter().map(|word| word.parse()).collect::<Result<Vec<Glob>>>();
-        Ok(Self { leading: parse(&words[..leading])?, anywhere: parse(&words[leading..])? })
+        Ok(Self { leading: parse(&words[..leading])?, anywhere: parse(&words[leading..])?, is_whole })
     }
 }

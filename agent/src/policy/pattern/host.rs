@@ -29,6 +29,8 @@ pub enum Host {
     Abstract(Glob),
     /// `$mirrors`: the package mirrors that the user's own configuration names.
     Mirrors,
+    /// `$endpoints`: the servers that the user's own configuration of an agent names.
+    Endpoints,
 }
 
 impl Host {
@@ -48,6 +50,7 @@ impl Host {
             (Self::Range(range), Target::Host { .. }) => question.answer.is_some_and(|answer| range.contains(&answer)),
             (Self::Abstract(glob), Target::Abstract(name)) => glob.matches(name),
             (Self::Mirrors, _) => question.mirrors.contains(target),
+            (Self::Endpoints, _) => question.endpoints.contains(target),
             _ => false,
         }
     }
@@ -64,6 +67,7 @@ impl FromStr for Host {
         match text {
             "*" => Ok(Self::Any),
             "$mirrors" => Ok(Self::Mirrors),
+            "$endpoints" => Ok(Self::Endpoints),
             _ if text.starts_with('@') => Ok(Self::Abstract(text[1..].parse()?)),
             _ if text.starts_with('/') => bail!("this is a path; name a unix socket with `path`"),
             _ if text.contains("://") => bail!("this is a URL; write the host's name alone"),

@@ -8,7 +8,7 @@ mod host;
 mod list;
 mod path;
 
-pub use command::{Arguments, Command};
+pub use command::{Arguments, Command, own_arguments};
 pub use glob::Glob;
 pub use host::{Host, Ports};
 pub use list::{List, Many};

@@ -1,0 +1,87 @@
+//! What a policy says of a coding agent: its profile, its state and its memory.
+
+use std::{
+    ffi::OsStr,
+    mem::take,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+
+use super::{
+    Policy, builtin, diagnostic,
+    document::Document,
+    mirrors::Mirrors,
+    pattern::{Doubt, Many},
+    rule::{CHANGES, Rule},
+    rules::{Layer, Placed},
+    source::Source,
+    value::Fact,
+};
+use crate::{
+    action::{Facts, Tier},
+    text::Escaped,
+};
+
+/// `--profile none` keeps a known command from picking its own.
+pub const NO_PROFILE: &str = "none";
+
+/// The commands that are not called as their profile is.
+const COMMANDS: [(&str, &str); 2] = [("mini", "mini-swe-agent"), ("autogpt.sh", "autogpt")];
+
+/// What becomes of an agent's changes to its memory files.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Memory {
+    #[default]
+    Keep,
+    ReadOnly,
+    /// They are put back when the run ends.
+    Forget,
+}
+
+/// The profile of a command that is a known agent.
+pub fn profile_for(command: &OsStr) -> Option<&'static str> {
+    let name: &OsStr = Path::new(command).file_name()?;
+    let mut commands = builtin::profiles().map(|profile| (profile, profile)).chain(COMMANDS);
+    commands.find(|(command, _)| *command == name).map(|(_, profile)| profile)
+}
+
+pub(super) fn profile(name: &str) -> Result<Source> {
+    Source::builtin(&format!("{}{name}", builtin::PROFILES)).with_context(|| {
+        let known: Vec<&str> = builtin::profiles().chain([NO_PROFILE]).collect();
+        let nearest: String = diagnostic::nearest(name, &known).map(|guess| format!(" ({guess})")).unwrap_or_default();
+        format!("no profile is called `{}`{nearest}; there are {}", Escaped::new(name), known.join(", "))
+    })
+}
+
+impl Policy {
+    pub(super) fn apply_agent(&mut self, file: &mut Document) {
+        let state: Vec<PathBuf> = file.agent.state.iter().flat_map(|root| root.expand(&self.places)).collect();
+        self.files.write.extend(state.iter().cloned());
+        self.files.state.extend(state);
+        file.agent.memory_files.patterns_mut().for_each(|glob| glob.bind(&self.places, true));
+        self.memory_files.append(take(&mut file.agent.memory_files));
+        let mut endpoints: Mirrors = Mirrors::default();
+        endpoints.add(&file.agent.endpoint_files, &file.agent.endpoint_variables, &self.places);
+        self.rules.endpoints.extend(endpoints.hosts);
+    }
+
+    /// In a layer of its own, so that no rule about the agent's state reopens them.
+    pub(super) fn guard_memory(&mut self) {
+        if self.settings.memory == Memory::ReadOnly && !self.memory_files.is_empty() {
+            let reason: &str = "the policy makes the agent's memory read-only";
+            let rule: Rule = Rule::blanket("memory-read-only", &CHANGES, Tier::Deny, reason);
+            let (path, unless) = (Some(self.memory_files.clone()), Many(vec![Fact(Facts::DISPOSABLE)]));
+            let rule: Rule = Rule { path, unless, ..rule };
+            self.rules
+                .layers
+                .push(Layer { name: "memory", rules: vec![Placed { rule, place: "built in".to_owned() }] });
+        }
+    }
+
+    pub fn is_memory_file(&self, path: &Path) -> bool {
+        self.memory_files.admits(Doubt::Matches, |glob, _| glob.matches(path))
+    }
+}
