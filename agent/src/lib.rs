@@ -9,6 +9,7 @@ pub mod cli;
 pub mod daemon;
 pub mod floor;
 pub mod gate;
+pub mod hook;
 pub mod judge;
 pub mod net;
 pub mod person;
