@@ -17,9 +17,9 @@ use crate::{
 };
 
 /// The programs that tests run.
-const PACKAGES: &str = "acl attr btrfs-progs build-essential busybox-static curl default-jdk-headless git iproute2 jq \
-    libpython3.11-testsuite maven openssh-client perl postgresql-client python3 python3-venv sqlite3 sudo tmux unzip \
-    wget xfsprogs zip zstd";
+const PACKAGES: &str = "acl attr btrfs-progs build-essential busybox-static curl default-jdk-headless git golang-go \
+    iproute2 jq libpython3.11-testsuite maven musl-tools openssh-client openssl perl postgresql-client python3 \
+    python3-pip python3-venv sqlite3 sudo tmux unzip wget xfsprogs zip zstd";
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Stage {
