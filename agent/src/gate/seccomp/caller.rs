@@ -1,0 +1,163 @@
+//! The thread whose call waits: its memory, its descriptors, and what `/proc` says of it.
+//!
+//! A thread id can be reused once its caller is dead. Landlock keeps the gate's threads out of every process but the
+//! sandbox's, so a stale id never reaches an outsider.
+
+use std::{
+    ffi::OsString,
+    fs::File,
+    io::{IoSlice, IoSliceMut, Read},
+    os::{
+        fd::{OwnedFd, RawFd},
+        unix::ffi::OsStringExt,
+    },
+};
+
+use bytemuck::Pod;
+use nix::{
+    Result,
+    errno::Errno,
+    fcntl::{self, OFlag},
+    sys::{
+        stat::Mode,
+        uio::{self, RemoteIoVec},
+    },
+    unistd::Pid,
+};
+
+use super::node::errno_of;
+use crate::sys::{notify, process};
+
+const PAGE: usize = 4096;
+/// Most strings are shorter, and are read with one small copy.
+const FIRST_READ: usize = 256;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Caller(pub Pid);
+
+impl Caller {
+    pub fn read(self, address: u64, into: &mut [u8]) -> Result<()> {
+        let remote: RemoteIoVec = RemoteIoVec { base: address as usize, len: into.len() };
+        whole(remote.len, uio::process_vm_readv(self.0, &mut [IoSliceMut::new(into)], &[remote]))
+    }
+
+    pub fn bytes(self, address: u64, length: usize) -> Result<Vec<u8>> {
+        let mut bytes: Vec<u8> = vec![0; length];
+        self.read(address, &mut bytes).map(|()| bytes)
+    }
+
+    pub fn value<T: Pod>(self, address: u64) -> Result<T> {
+        let mut value: T = T::zeroed();
+        self.read(address, bytemuck::bytes_of_mut(&mut value)).map(|()| value)
+    }
+
+    pub fn write(self, address: u64, bytes: &[u8]) -> Result<()> {
+        let remote: RemoteIoVec = RemoteIoVec { base: address as usize, len: bytes.len() };
+        whole(remote.len, uio::process_vm_writev(self.0, &[IoSlice::new(bytes)], &[remote]))
+    }
+
+    /// The bytes before a NUL, or the first `limit` if there is none among them.
+    pub fn string(self, address: u64, limit: usize) -> Result<Vec<u8>> {
+        let mut text: Vec<u8> = Vec::new();
+        while text.len() < limit {
+            // Never past the end of a page: the next one may be unmapped.
+            let (start, next): (usize, u64) = (text.len(), address.wrapping_add(text.len() as u64));
+            let step: usize = (PAGE - next as usize % PAGE).min(if start == 0 { FIRST_READ } else { PAGE });
+            text.resize(limit.min(start + step), 0);
+            self.read(next, &mut text[start..])?;
+            if let Some(end) = text[start..].iter().position(|&byte| byte == 0) {
+                text.truncate(start + end);
+                break;
+            }
+        }
+        Ok(text)
+    }
+
+    pub fn path(self, address: u64) -> Result<OsString> {
+        let path: Vec<u8> = self.string(address, libc::PATH_MAX as usize)?;
+        if path.len() == libc::PATH_MAX as usize { Err(Errno::ENAMETOOLONG) } else { Ok(OsString::from_vec(path)) }
+    }
+
+    /// An `O_PATH` handle on what a descriptor names, or on the working directory for `AT_FDCWD`.
+    pub fn handle(self, descriptor: RawFd) -> Result<OwnedFd> {
+        if descriptor == libc::AT_FDCWD {
+            return self.open("cwd", OFlag::O_PATH);
+        }
+        let opened: Result<OwnedFd> = self.open(&format!("fd/{descriptor}"), OFlag::O_PATH);
+        opened.map_err(|errno| if errno == Errno::ENOENT { Errno::EBADF } else { errno })
+    }
+
+    /// The caller's very descriptor, with its flags and offset shared.
+    pub fn descriptor(self, descriptor: RawFd) -> Result<OwnedFd> {
+        match notify::copy_thread_descriptor(self.0, descriptor) {
+            Err(Errno::EINVAL) => process::copy_descriptor(self.status()?.pid()?, descriptor),
+            copied => copied,
+        }
+    }
+
+    /// Opens one of the thread's files in `/proc`.
+    pub fn open(self, name: &str, flags: OFlag) -> Result<OwnedFd> {
+        fcntl::open(format!("/proc/{}/{name}", self.0).as_str(), flags | OFlag::O_CLOEXEC, Mode::empty())
+    }
+
+    /// Up to `limit` bytes of one of the thread's files in `/proc`, which gives all that fits in one read.
+    pub fn report(self, name: &str, limit: usize) -> Result<Vec<u8>> {
+        let mut bytes: Vec<u8> = vec![0; limit];
+        let length: usize = File::from(self.open(name, OFlag::O_RDONLY)?).read(&mut bytes).map_err(errno_of)?;
+        bytes.truncate(length);
+        Ok(bytes)
+    }
+
+    pub fn status(self) -> Result<Status> {
+        self.report("status", 4 * PAGE).map(Status)
+    }
+
+    pub fn kin(self) -> Result<Kin> {
+        let stat: Vec<u8> = self.report("stat", PAGE)?;
+        // The name before these fields may hold any byte.
+        let fields: &[u8] = stat.rsplit(|&byte| byte == b')').next().unwrap_or_default();
+        let field = |index: usize| str::from_utf8(fields).ok()?.split_whitespace().nth(index)?.parse::<i32>().ok();
+        let kin = || Some(Kin { parent: field(1)?, group: field(2)?, terminal: field(4)?.cast_unsigned().into() });
+        kin().ok_or(Errno::ESRCH)
+    }
+}
+
+fn whole(wanted: usize, copied: Result<usize>) -> Result<()> {
+    if copied? == wanted { Ok(()) } else { Err(Errno::EFAULT) }
+}
+
+pub struct Kin {
+    pub parent: i32,
+    pub group: i32,
+    /// The device of the controlling terminal, or 0.
+    pub terminal: u64,
+}
+
+/// The text of `/proc/TID/status`.
+pub struct Status(Vec<u8>);
+
+impl Status {
+    fn number(&self, label: &str, radix: u32) -> Result<u64> {
+        let value: Option<&[u8]> =
+            self.0.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(label.as_bytes()));
+        value.and_then(|value| u64::from_str_radix(str::from_utf8(value).ok()?.trim(), radix).ok()).ok_or(Errno::ESRCH)
+    }
+
+    pub fn pid(&self) -> Result<Pid> {
+        self.number("Tgid:", 10).map(|pid| Pid::from_raw(pid as i32))
+    }
+
+    pub fn umask(&self) -> Result<Mode> {
+        self.number("Umask:", 8).map(|mask| Mode::from_bits_truncate(mask as u32))
+    }
+
+    pub fn has_other_threads(&self) -> Result<bool> {
+        Ok(self.number("Threads:", 10)? > 1)
+    }
+
+    /// The signals that the thread would take now: those sent to it, and those sent to its process.
+    pub fn pending(&self) -> Result<(u64, u64)> {
+        let open: u64 = !self.number("SigBlk:", 16)?;
+        Ok((self.number("SigPnd:", 16)? & open, self.number("ShdPnd:", 16)? & open))
+    }
+}

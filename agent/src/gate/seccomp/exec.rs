@@ -1,0 +1,225 @@
+//! Execs, and the images that they start.
+//!
+//! A process carries the number of its image in its soft `RLIMIT_RTTIME`, which a fork inherits and the floor keeps it
+//! from setting. An exec cannot be made for a caller, and the gate never hears its result. So it gives the process a new
+//! number and lets the kernel go on. At the next trapped call it sees whether the process has a new program, and which.
+
+use std::{
+    collections::HashMap,
+    ffi::{OsStr, OsString},
+    os::unix::{
+        ffi::{OsStrExt, OsStringExt},
+        fs::MetadataExt,
+    },
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use nix::{
+    errno::Errno,
+    fcntl::{AT_FDCWD, AtFlags, OFlag},
+    sys::signal::{self, Signal},
+    unistd::{self, AccessFlags, Pid},
+};
+
+use super::{
+    caller::Caller,
+    ledger::Identity,
+    lock,
+    names::At,
+    node::{Found, Node},
+    resolve::Route,
+    turn::{Outcome, Reply, Stop, Turn},
+};
+use crate::{
+    gate::{Call, Event, Exec, ImageId, Watch},
+    sys::notify,
+};
+
+/// Room for what a `#!` line puts before the arguments.
+const INTERPRETER_ROOM: usize = 2 * libc::PATH_MAX as usize;
+
+/// How an interpreter's opens are to be taken.
+pub struct Reader {
+    pub opens_only_code: bool,
+    pub main_script: Option<OsString>,
+}
+
+/// The auxiliary vector and the random bytes that the kernel makes for each exec. A fork has the same.
+#[derive(Clone, PartialEq, Eq)]
+struct Birthmark(Vec<u8>);
+
+impl Birthmark {
+    fn of(caller: Caller) -> nix::Result<Self> {
+        let mut vector: Vec<u8> = caller.report("auxv", 1024)?;
+        let mut entries = vector.chunks_exact(16).map(bytemuck::pod_read_unaligned::<[u64; 2]>);
+        let random: Option<u64> = entries.find_map(|[key, value]| (key == libc::AT_RANDOM).then_some(value));
+        vector.extend(random.and_then(|address| caller.value::<[u8; 16]>(address).ok()).unwrap_or_default());
+        Ok(Self(vector))
+    }
+}
+
+/// An exec that the kernel was told to go on with.
+struct Attempt {
+    exec: Exec,
+    program: Identity,
+    /// Another thread could fork before the exec ends, and its child would carry the new number with the old program.
+    had_other_threads: bool,
+}
+
+#[derive(Clone)]
+struct Image {
+    parent: ImageId,
+    /// A process that has this is still in the parent image, whatever number it carries.
+    before: Option<Birthmark>,
+    /// Until the program is seen to have started.
+    attempt: Option<Arc<Attempt>>,
+    reader: Option<Arc<Reader>>,
+}
+
+#[derive(Default)]
+pub struct Images(HashMap<ImageId, Image>);
+
+impl Turn<'_> {
+    /// Finds the caller's image, and reports its start if this is its first call.
+    pub fn identify(&mut self) -> Result<(), Stop> {
+        let [soft, hard]: [u64; 2] = notify::realtime_limit(self.caller.0, None)?;
+        let id: ImageId = ImageId(hard - soft);
+        self.enter(id);
+        let Some(image) = lock(&self.shared.images).0.get(&id).cloned() else { return Ok(()) };
+        if let Some(before) = &image.before
+            && *before == Birthmark::of(self.caller)?
+        {
+            self.enter(image.parent);
+        } else if let Some(attempt) = &image.attempt {
+            self.enter(image.parent);
+            self.start(id, attempt)?;
+            self.enter(id);
+        }
+        Ok(())
+    }
+
+    fn enter(&mut self, id: ImageId) {
+        (self.image, self.reader) = (id, lock(&self.shared.images).0.get(&id).and_then(|image| image.reader.clone()));
+    }
+
+    fn start(&mut self, id: ImageId, attempt: &Attempt) -> Result<(), Stop> {
+        let (pid, shared): (Pid, _) = (self.caller.status()?.pid()?, self.shared);
+        let (exec, is_as_judged): (Exec, bool) = self.observe(attempt)?;
+        let has_watched_interpreter: bool = exec.interpreter.as_ref().is_some_and(|path| is_named(&shared.watch, path));
+        // It is too late for an errno, but the program has not yet made a call that matters.
+        if (has_watched_interpreter || !is_as_judged && is_watched(&shared.watch, &exec))
+            && let Err(stop) = self.ask(Call::Exec(exec.clone()))
+        {
+            if stop != Stop::Again && self.ensure_waiting().is_ok() {
+                signal::kill(pid, Signal::SIGKILL)?;
+            }
+            return Err(stop);
+        }
+        // Locked until the event is sent, so that no other event of this image comes first.
+        let mut images = lock(&shared.images);
+        if let Some(image) = images.0.get_mut(&id).filter(|image| image.attempt.is_some()) {
+            image.attempt = None;
+            image.before.take_if(|_| !attempt.had_other_threads);
+            image.reader = shared.watch.interpreter(&exec).map(|interpreter| {
+                let main_script: Option<OsString> = exec.main_script().map(OsStr::to_owned);
+                Arc::new(Reader { opens_only_code: interpreter.opens_only_code, main_script })
+            });
+            (shared.sink)(Event::Started { image: id, parent: image.parent, pid: pid.as_raw().cast_unsigned(), exec });
+        }
+        Ok(())
+    }
+
+    /// What really runs, and whether it is what the gate saw before the exec.
+    fn observe(&self, Attempt { exec, program, .. }: &Attempt) -> nix::Result<(Exec, bool)> {
+        let running: Node = Node::new(self.caller.open("exe", OFlag::O_PATH)?)?;
+        let line: Vec<u8> = self.caller.report("cmdline", Exec::ARGV_LIMIT + INTERPRETER_ROOM)?;
+        let words: Vec<&[u8]> = line.strip_suffix(b"\0").unwrap_or(&line).split(|&byte| byte == 0).collect();
+        let arguments = |skipped: usize| cut(words.iter().skip(skipped).map(|word| Ok(word.to_vec())));
+        let (argv, argv_cut): (Vec<OsString>, bool) = arguments(0)?;
+        let is_same_file: bool = Identity::of(&running) == *program;
+        if is_same_file && (&argv, argv_cut) == (&exec.argv, exec.argv_cut) {
+            return Ok((exec.clone(), true));
+        }
+        // For a script the kernel puts interpreters, their options and the script's path in place of the first word.
+        let is_script =
+            |word: &&[u8]| word.ends_with(exec.invoked.as_os_str().as_bytes()) || word.starts_with(b"/dev/fd/");
+        for (index, _) in words.iter().enumerate().skip(1).filter(|(_, word)| !is_same_file && is_script(word)) {
+            let first: Vec<u8> = exec.argv.first().map(|word| word.as_bytes().to_vec()).unwrap_or_default();
+            let given = [first].into_iter().chain(words[index + 1..].iter().map(|word| word.to_vec()));
+            if cut(given.map(Ok))? == (exec.argv.clone(), exec.argv_cut) {
+                return Ok((Exec { interpreter: Some(running.path()?), ..exec.clone() }, true));
+            }
+        }
+        let (path, identified): (PathBuf, bool) = (running.path()?, running.metadata.nlink() > 0);
+        let invoked: PathBuf = if is_same_file { exec.invoked.clone() } else { path.clone() };
+        Ok((Exec { path, invoked, identified, interpreter: None, argv, argv_cut }, false))
+    }
+
+    pub fn exec(&mut self, (start, path): At, argv: u64, flags: i32) -> Outcome {
+        let route: Route = self.route(start, path)?;
+        // Most execs fail here, in a search of PATH.
+        let found: Found = route.find(AtFlags::from_bits_truncate(flags))?;
+        if !found.file.metadata.is_file() {
+            return Err(if found.file.metadata.is_symlink() { Errno::ELOOP } else { Errno::EACCES }.into());
+        }
+        unistd::faccessat(AT_FDCWD, found.file.pinned().as_str(), AccessFlags::X_OK, AtFlags::AT_EACCESS)?;
+        let (argv, argv_cut): (Vec<OsString>, bool) = self.arguments(argv)?;
+        let (path, identified): (PathBuf, bool) = (found.path()?, found.file.metadata.nlink() > 0);
+        let invoked: PathBuf = if route.path.is_empty() { path.clone() } else { route.path.into() };
+        let exec: Exec = Exec { path, invoked, identified, interpreter: None, argv, argv_cut };
+        if is_watched(&self.shared.watch, &exec) {
+            self.ask(Call::Exec(exec.clone()))?;
+        }
+        // What one command has written is stamped before the next one can tell anybody of it.
+        self.ledger().stamp_closed_files();
+        let had_other_threads: bool = self.caller.status()?.has_other_threads()?;
+        self.renumber(Attempt { exec, program: Identity::of(&found.file), had_other_threads })?;
+        Ok(Reply::Continue)
+    }
+
+    fn arguments(&self, array: u64) -> nix::Result<(Vec<OsString>, bool)> {
+        let pointers =
+            (0..).map(|index: u64| if array == 0 { Ok(0) } else { self.caller.value(array.wrapping_add(8 * index)) });
+        let words =
+            pointers.take_while(|pointer| *pointer != Ok(0)).map(|word| self.caller.string(word?, Exec::ARGV_LIMIT));
+        let (argv, is_cut): (Vec<OsString>, bool) = cut(words)?;
+        // The kernel gives a program with no arguments an empty one.
+        Ok((if argv.is_empty() { vec![OsString::new()] } else { argv }, is_cut))
+    }
+
+    fn renumber(&self, attempt: Attempt) -> nix::Result<()> {
+        let before: Option<Birthmark> = Some(Birthmark::of(self.caller)?);
+        let [_, hard]: [u64; 2] = notify::realtime_limit(self.caller.0, None)?;
+        let mut images = lock(&self.shared.images);
+        let id: ImageId = ImageId(images.0.len() as u64 + 1);
+        let soft: u64 = hard.checked_sub(id.0).ok_or(Errno::EAGAIN)?;
+        images.0.insert(id, Image { parent: self.image, before, attempt: Some(Arc::new(attempt)), reader: None });
+        self.ensure_waiting()?;
+        notify::realtime_limit(self.caller.0, Some([soft, hard])).map(drop)
+    }
+}
+
+fn is_named(watch: &Watch, program: &Path) -> bool {
+    program.file_name().is_some_and(|name| watch.exec.matches(name))
+}
+
+fn is_watched(watch: &Watch, exec: &Exec) -> bool {
+    !exec.identified || is_named(watch, &exec.path) || is_named(watch, &exec.invoked)
+}
+
+/// As many words as fit in [`Exec::ARGV_LIMIT`] with a NUL after each, and whether anything was left out.
+fn cut(words: impl Iterator<Item = nix::Result<Vec<u8>>>) -> nix::Result<(Vec<OsString>, bool)> {
+    let (mut kept, mut room): (Vec<OsString>, usize) = (Vec::new(), Exec::ARGV_LIMIT);
+    for word in words {
+        let mut word: Vec<u8> = word?;
+        let fits: bool = word.len() < room;
+        word.truncate(room);
+        room = room.saturating_sub(word.len() + 1);
+        kept.push(OsString::from_vec(word));
+        if !fits {
+            return Ok((kept, true));
+        }
+    }
+    Ok((kept, false))
+}

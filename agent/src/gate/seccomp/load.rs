@@ -1,0 +1,112 @@
+//! Code that an interpreter opens. It gets a sealed copy of the bytes that were judged, which nobody can change.
+
+use std::{
+    ffi::OsStr,
+    fs::{File, FileTimes, Metadata},
+    io::{self, Read, Write},
+    os::{fd::OwnedFd, unix::fs::MetadataExt},
+    path::PathBuf,
+    sync::Arc,
+};
+
+use nix::{
+    fcntl::{self, FcntlArg, OFlag, SealFlag},
+    sys::{
+        memfd::{self, MFdFlags},
+        stat::Mode,
+        statfs::{PROC_SUPER_MAGIC, SYSFS_MAGIC},
+    },
+};
+
+use super::{
+    ledger::Identity,
+    lock,
+    node::{self, Found, Node, errno_of},
+    resolve::Route,
+    turn::{Stop, Turn},
+};
+use crate::{
+    action::Digest,
+    gate::{Call, CallId, Event, Load, Marks, Object, Unreadable},
+};
+
+/// A load that may repeat. Pins go by path, so both paths are part of it.
+#[derive(PartialEq, Eq, Hash)]
+pub struct Loaded {
+    file: Identity,
+    path: PathBuf,
+    named: PathBuf,
+    digest: Digest,
+}
+
+impl Turn<'_> {
+    /// Whether the caller, opening this file by these names to read it, loads code.
+    pub fn is_code(&self, file: &Node, names: &[&OsStr], path: impl Fn() -> nix::Result<PathBuf>) -> nix::Result<bool> {
+        let (Some(reader), watch) = (&self.reader, &self.shared.watch) else { return Ok(false) };
+        if names.iter().any(|name| watch.pinned.matches(name)) {
+            return Ok(!file.metadata.is_dir());
+        }
+        let is_code = |name: &&OsStr| watch.code.matches(name) || reader.main_script.as_deref() == Some(name);
+        if !file.metadata.is_file() || !(reader.opens_only_code || names.iter().any(is_code)) {
+            return Ok(false);
+        }
+        let is_roots: bool = file.metadata.uid() == 0 && file.metadata.mode() & (libc::S_IWGRP | libc::S_IWOTH) == 0;
+        // To a sandbox of root's, the system is what the floor keeps it from writing.
+        let is_system: bool = is_roots && !(self.shared.is_root && self.shared.floor.may_write(&path()?));
+        Ok(!is_system && !file.is_on(PROC_SUPER_MAGIC)? && !file.is_on(SYSFS_MAGIC)?)
+    }
+
+    /// `None` if the bytes cannot be fixed and the load is allowed all the same.
+    pub fn load(&mut self, route: &Route, found: &Found, flags: OFlag) -> Result<Option<OwnedFd>, Stop> {
+        let (file, image, shared) = (&found.file, self.image, self.shared);
+        let content: Result<Arc<[u8]>, Unreadable> = if file.metadata.is_file() {
+            read(file.open(flags - OFlag::O_DIRECT)?.into())
+        } else {
+            Err(Unreadable::NotRegular)
+        };
+        let bytes: Option<Arc<[u8]>> = content.as_ref().ok().cloned();
+        let (path, named): (PathBuf, PathBuf) = (found.path()?, route.named()?);
+        let key: Option<Loaded> = bytes.as_ref().map(|bytes| Loaded {
+            file: Identity::of(file),
+            path: path.clone(),
+            named: named.clone(),
+            digest: Digest::of(bytes),
+        });
+        let earlier: Option<CallId> = key.as_ref().and_then(|key| lock(&shared.loads).get(key).copied());
+        match earlier {
+            Some(load) if !self.is_unread_secret(route, found)? => (shared.sink)(Event::Reloaded { image, load }),
+            _ => {
+                let object: Object = self.object(file, path);
+                let (id, leave) = self.ask_numbered(Call::Load(Load { file: object, named, content }))?;
+                self.ledger().add_marks(file, leave.marks & Marks::READ, image);
+                lock(&shared.loads).extend(key.filter(|_| leave.repeat).map(|key| (key, id)));
+            }
+        }
+        Ok(bytes.map(|bytes| sealed_copy(&bytes, &file.metadata, flags).map_err(errno_of)).transpose()?)
+    }
+}
+
+fn read(file: File) -> Result<Arc<[u8]>, Unreadable> {
+    let size: u64 = file.metadata()?.len();
+    if size > Load::SIZE_LIMIT {
+        return Err(Unreadable::TooLarge);
+    }
+    let mut bytes: Vec<u8> = Vec::with_capacity(size as usize + 1);
+    file.take(Load::SIZE_LIMIT + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > Load::SIZE_LIMIT { Err(Unreadable::TooLarge) } else { Ok(bytes.into()) }
+}
+
+/// It has the original's mode and times, which a program that copies the file takes from the descriptor.
+fn sealed_copy(bytes: &[u8], original: &Metadata, flags: OFlag) -> io::Result<OwnedFd> {
+    let mut copy: File = memfd::memfd_create("script", MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?.into();
+    copy.write_all(bytes)?;
+    let seals: SealFlag =
+        SealFlag::F_SEAL_WRITE | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_SEAL;
+    fcntl::fcntl(&copy, FcntlArg::F_ADD_SEALS(seals))?;
+    let reading: OwnedFd =
+        fcntl::open(node::pinned(&copy).as_str(), flags & OFlag::O_NONBLOCK | OFlag::O_CLOEXEC, Mode::empty())?;
+    copy.set_times(FileTimes::new().set_accessed(original.accessed()?).set_modified(original.modified()?))?;
+    // Where `vm.memfd_noexec` is set, a copy cannot have the bits for executing.
+    let _ = copy.set_permissions(original.permissions());
+    Ok(reading)
+}

@@ -1,0 +1,156 @@
+//! Opens. Even one for reading is made by the gate: were the kernel to look at the path again, another thread could have
+//! turned it to a secret or a script.
+
+use std::{
+    fs::FileType,
+    os::{fd::OwnedFd, unix::fs::FileTypeExt},
+};
+
+use nix::{
+    errno::Errno,
+    fcntl::{self, AT_FDCWD, AtFlags, OFlag},
+    sys::stat::Mode,
+    unistd::{self, AccessFlags},
+};
+
+use super::{
+    names::At,
+    node::{Found, Node, Spot},
+    resolve::{self, End, Route},
+    turn::{Outcome, Reply, Stop, Turn},
+};
+use crate::gate::{Call, ImageId, Leave, Marks, Object, Shape};
+
+/// `O_TMPFILE` without the `O_DIRECTORY` that it includes.
+pub const UNNAMED: OFlag = OFlag::O_TMPFILE.difference(OFlag::O_DIRECTORY);
+const OURS: OFlag = OFlag::O_CLOEXEC.union(OFlag::O_NOCTTY);
+const WRITING: OFlag = OFlag::O_ACCMODE.union(OFlag::O_TRUNC);
+
+impl Turn<'_> {
+    pub fn open(&mut self, (start, path): At, flags: i32, mode: u64) -> Outcome {
+        let (flags, mode): (OFlag, Mode) = (OFlag::from_bits_retain(flags), Mode::from_bits_truncate(mode as u32));
+        if flags.contains(OFlag::O_CREAT | OFlag::O_DIRECTORY) {
+            return Err(Errno::EINVAL.into());
+        }
+        let route: Route = self.route(start, path)?;
+        let file: OwnedFd = if flags.contains(UNNAMED) {
+            self.open_unnamed(&route, flags, mode)?
+        } else if let Some(file) = self.open_plainly(&route, flags)? {
+            file
+        } else {
+            self.open_named(&route, flags, mode)?
+        };
+        Ok(Reply::Descriptor { file, close_on_exec: flags.contains(OFlag::O_CLOEXEC) })
+    }
+
+    /// The short way for most opens: to read a regular file that is neither code nor a secret.
+    fn open_plainly(&mut self, route: &Route, flags: OFlag) -> nix::Result<Option<OwnedFd>> {
+        if flags.intersects(WRITING | OFlag::O_CREAT) || self.shared.watch.secrets.matches(route.name()) {
+            return Ok(None);
+        }
+        match route.plain()? {
+            Some(file) if file.metadata.is_file() && !self.is_code(&file, &[route.name()], || file.path())? => {
+                file.open(flags).map(Some)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    fn open_named(&mut self, route: &Route, flags: OFlag, mode: Mode) -> Result<OwnedFd, Stop> {
+        let creates: bool = flags.contains(OFlag::O_CREAT);
+        let is_exclusive: bool = creates && flags.contains(OFlag::O_EXCL);
+        if creates && route.path.as_encoded_bytes().ends_with(b"/") && !route.spot()?.is_fixed() {
+            return Err(Errno::EISDIR.into());
+        }
+        let errno: Errno = match route.end(!is_exclusive && !flags.contains(OFlag::O_NOFOLLOW))? {
+            End::Vacant(_) if !creates => Errno::ENOENT,
+            End::Vacant(spot) if spot.slash => Errno::EISDIR,
+            End::Vacant(spot) => return self.open_new(&spot, flags, mode),
+            End::Found(_) if is_exclusive => Errno::EEXIST,
+            End::Found(found) if creates && found.file.metadata.is_dir() => Errno::EISDIR,
+            End::Found(found) => return self.open_existing(route, &found, flags),
+        };
+        Err(errno.into())
+    }
+
+    fn open_new(&mut self, spot: &Spot, flags: OFlag, mode: Mode) -> Result<OwnedFd, Stop> {
+        let (marks, _) = self.permit_create(spot, Shape::File)?;
+        self.adopt_umask()?;
+        // Exclusive, since leave to create is not leave to write to a file that has come meanwhile.
+        let file: OwnedFd = match fcntl::openat(&spot.directory.handle, &*spot.name, flags | OURS | OFlag::O_EXCL, mode)
+        {
+            Err(Errno::EEXIST) => return Err(Stop::Again),
+            opened => opened?,
+        };
+        self.adopt_open(file, marks)
+    }
+
+    fn open_unnamed(&mut self, route: &Route, flags: OFlag, mode: Mode) -> Result<OwnedFd, Stop> {
+        let lookup: AtFlags =
+            if flags.contains(OFlag::O_NOFOLLOW) { AtFlags::AT_SYMLINK_NOFOLLOW } else { AtFlags::empty() };
+        let directory: Node = route.find(lookup)?.file;
+        self.adopt_umask()?;
+        let file: OwnedFd = fcntl::openat(&directory.handle, ".", flags | OURS, mode)?;
+        self.adopt_open(file, Marks::all())
+    }
+
+    fn adopt_open(&mut self, file: OwnedFd, marks: Marks) -> Result<OwnedFd, Stop> {
+        let node: Node = Node::behind(&file)?;
+        self.ledger().adopt(&node, marks);
+        self.ledger().opened(&node);
+        Ok(file)
+    }
+
+    fn open_existing(&mut self, route: &Route, found: &Found, flags: OFlag) -> Result<OwnedFd, Stop> {
+        let (file, kind): (&Node, FileType) = (&found.file, found.file.metadata.file_type());
+        if kind.is_symlink() {
+            return Err(Errno::ELOOP.into());
+        }
+        if let Some(directory) = found.directory().filter(|_| flags.contains(OFlag::O_CREAT)) {
+            resolve::refuse_planted(directory, file, if kind.is_fifo() { "fifos" } else { "regular" })?;
+        }
+        let writes: bool = flags.intersects(WRITING);
+        if !writes
+            && self.is_code(file, &[route.name(), &found.name()?], || found.path())?
+            && let Some(copy) = self.load(route, found, flags)?
+        {
+            return Ok(copy);
+        }
+        if kind.is_char_device() {
+            return self.open_device(file, flags);
+        }
+        if kind.is_fifo() && !flags.contains(OFlag::O_NONBLOCK) {
+            return self.patiently(|| file.open(flags));
+        }
+        if !kind.is_file() {
+            return Ok(file.open(flags)?);
+        }
+        if flags & OFlag::O_ACCMODE != OFlag::O_WRONLY && self.is_unread_secret(route, found)? {
+            self.permit_read(found)?;
+        }
+        if !writes {
+            return Ok(file.open(flags)?);
+        }
+        unistd::faccessat(AT_FDCWD, file.pinned().as_str(), AccessFlags::W_OK, AtFlags::AT_EACCESS)?;
+        self.permit_change(found, Marks::WRITE, |file| Call::Write { file })?;
+        let opened: OwnedFd = file.open(flags)?;
+        self.ledger().opened(file);
+        Ok(opened)
+    }
+
+    pub fn is_unread_secret(&mut self, route: &Route, found: &Found) -> nix::Result<bool> {
+        let (secrets, image) = (&self.shared.watch.secrets, self.image);
+        Ok((secrets.matches(route.name()) || secrets.matches(&found.name()?))
+            && !self.ledger().is_own(&found.file)
+            && !self.ledger().marks(&found.file, image).contains(Marks::READ))
+    }
+
+    fn permit_read(&mut self, found: &Found) -> Result<(), Stop> {
+        // What the floor or the file's mode refuses is worth no question.
+        found.file.open(OFlag::O_NONBLOCK)?;
+        let (file, image): (Object, ImageId) = (self.object(&found.file, found.path()?), self.image);
+        let leave: Leave = self.ask(Call::Read { file })?;
+        self.ledger().add_marks(&found.file, leave.marks, image);
+        Ok(())
+    }
+}
