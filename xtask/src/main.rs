@@ -5,6 +5,7 @@ mod cargo;
 mod demo;
 mod ebpf;
 mod host;
+mod package;
 mod projects;
 mod stamp;
 mod test;
@@ -30,6 +31,8 @@ enum Task {
     Corpus(test::Kernels),
     /// Measure what a sandbox costs
     Bench(bench::Options),
+    /// Build a Debian package under target/
+    Package(package::Options),
     /// Build the eBPF hooks into agent-ebpf/hooks.o
     Ebpf(ebpf::Options),
     /// Run a command as root in a QEMU guest
@@ -42,6 +45,7 @@ fn main() -> ExitCode {
         Task::Test(options) => test::run(&options).map(|()| 0),
         Task::Corpus(kernels) => test::corpus(&kernels).map(|()| 0),
         Task::Bench(options) => bench::run(&options).map(|()| 0),
+        Task::Package(options) => package::run(&options).map(|()| 0),
         Task::Ebpf(options) => ebpf::run(&options).map(|()| 0),
         Task::Vm(options) => vm::run(options),
     };

@@ -13,13 +13,15 @@ use crate::{
     cargo::{self, Profile, cargo},
     ebpf,
     host::{self, Run, step},
+    package,
     vm::Series,
 };
 
 /// The programs that tests run.
-const PACKAGES: &str = "acl attr btrfs-progs build-essential busybox-static curl default-jdk-headless git golang-go \
-    iproute2 jq libpython3.11-testsuite maven musl-tools openssh-client openssl perl postgresql-client python3 \
-    python3-pip python3-venv sqlite3 sudo tmux unzip wget xfsprogs zip zstd";
+const PACKAGES: &str = "\
+    acl attr btrfs-progs build-essential busybox-static curl default-jdk-headless git golang-go iproute2 jq \
+    libpython3.11-testsuite maven musl-tools openssh-client openssl perl postgresql-client python3 python3-pip \
+    python3-venv sqlite3 sudo tmux unzip wget xfsprogs zip zstd";
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Stage {
@@ -31,6 +33,8 @@ enum Stage {
     Host,
     /// xtask/guest-tests.toml
     Guests,
+    /// The Debian package of a debug build, in a guest with systemd
+    Package,
 }
 
 #[derive(clap::Args)]
@@ -57,6 +61,7 @@ pub fn run(options: &Options) -> Result<()> {
             Stage::Lint => lint(),
             Stage::Ebpf => ebpf::run(&ebpf::Options { check: true }),
             Stage::Host => on_host(&["--no-fail-fast"]),
+            Stage::Package => try_package(),
             Stage::Guests => Plan::committed().and_then(|plan| in_guests(&plan, &options.kernels)),
         };
         failures.extend(outcome.err().map(|error| format!("{error:#}")));
@@ -84,7 +89,7 @@ fn build() -> Result<Vec<(String, PathBuf)>> {
     host::install(&PACKAGES.split_whitespace().collect::<Vec<&str>>())?;
     host::install_node()?;
     step("Building syshold and its tests");
-    cargo::test_binaries(&["--locked", "--workspace", "--bins", "--tests", "--test", "*"])
+    cargo::test_binaries(&["--locked", "--workspace", "--all-targets", "--test", "*"])
 }
 
 fn on_host(arguments: &[&str]) -> Result<()> {
@@ -101,4 +106,9 @@ fn on_host(arguments: &[&str]) -> Result<()> {
 fn in_guests(plan: &Plan, kernels: &Kernels) -> Result<()> {
     let binaries: Vec<(String, PathBuf)> = build()?;
     plan.run(&kernels.kernel, &binaries, &Profile::Debug.syshold())
+}
+
+fn try_package() -> Result<()> {
+    build()?;
+    package::check(&package::pack(Profile::Debug, &Profile::Debug.directory())?)
 }

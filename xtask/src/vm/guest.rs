@@ -33,6 +33,8 @@ pub struct Guest {
     /// The binary to put on the guest's `PATH`.
     pub syshold: Option<PathBuf>,
     pub count_instructions: bool,
+    /// Whether the command runs as a service of systemd.
+    pub systemd: bool,
     pub cpus: u8,
     pub timeout: Duration,
     /// More parameters for the kernel.
@@ -42,7 +44,15 @@ pub struct Guest {
 impl Guest {
     pub fn new(series: Series) -> Self {
         let timeout: Duration = Duration::from_secs(20 * 60);
-        Self { series, syshold: None, count_instructions: false, cpus: 2, timeout, append: String::new() }
+        Self {
+            series,
+            syshold: None,
+            count_instructions: false,
+            systemd: false,
+            cpus: 2,
+            timeout,
+            append: String::new(),
+        }
     }
 
     /// Runs a command as root in the current directory, and returns its status. A guest that reports none is an error.
@@ -81,6 +91,7 @@ impl Guest {
         let script: [&[u8]; 6] = [b"PATH=$PATH:", &path, b"\ncd ", &directory, b" || exit 125\nexec ", &words];
         fs::write(job.join("command.sh"), script.concat())?;
         fs::write(job.join("job.sh"), include_str!("job.sh"))?;
+        fs::write(job.join("start.sh"), if self.systemd { include_str!("systemd.sh") } else { ". /run/job/job.sh" })?;
         symlink(&kernel.modules, job.join("modules"))?;
         if let Some(syshold) = &self.syshold {
             fs::copy(syshold, job.join("syshold"))?;

@@ -33,4 +33,4 @@ ip link set lo up
 mkdir /new/run/job
 mount --bind "/new$job" /new/run/job
 mount --move /dev /new/dev
-exec switch_root /new /bin/sh /run/job/job.sh
+exec switch_root /new /bin/sh /run/job/start.sh

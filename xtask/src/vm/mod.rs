@@ -23,6 +23,9 @@ pub struct Options {
     /// Make the guest's clock count instructions, one a nanosecond, on one CPU
     #[arg(long, conflicts_with = "cpus")]
     count_instructions: bool,
+    /// Boot systemd, and run the command as a service
+    #[arg(long)]
+    systemd: bool,
     /// Use a debug build of syshold
     #[arg(long)]
     debug: bool,
@@ -49,6 +52,7 @@ pub fn run(options: Options) -> Result<u8> {
     let guest: Guest = Guest {
         syshold: syshold.exists().then_some(syshold),
         count_instructions: options.count_instructions,
+        systemd: options.systemd,
         cpus: options.cpus,
         timeout: Duration::from_secs(options.timeout),
         append: options.append,
