@@ -81,6 +81,11 @@ impl Dirs {
         }
     }
 
+    /// Forgets a run whose command never started.
+    pub fn discard_sandbox(&self, id: &SandboxId) {
+        let _ = fs::remove_dir_all(self.sandbox(id));
+    }
+
     /// Every recorded run, oldest first.
     pub fn sandboxes(&self) -> Result<Vec<SandboxId>> {
         let path: PathBuf = self.state.join("sandboxes");

@@ -90,4 +90,4 @@ macro_rules! display_as_serialized {
     )*};
 }
 
-display_as_serialized!(Kind, Tier, Outcome, Decider);
+display_as_serialized!(Kind, Tier, Outcome, Decider, crate::gate::Backend);

@@ -1,6 +1,8 @@
 //! The command line. Each file holds one group of commands.
 
 mod daemon;
+mod doctor;
+mod grants;
 mod holds;
 mod log;
 mod policy;
@@ -12,8 +14,7 @@ use std::{io, process::ExitCode};
 use anyhow::Result;
 use clap::Parser;
 
-/// The status of `run` when syshold itself fails, kept apart from the command's own.
-const RUN_FAILED: u8 = 125;
+use crate::supervisor;
 
 /// Holds the risky system calls of a command until policy or a person decides
 #[derive(Parser)]
@@ -54,7 +55,7 @@ impl Command {
 
 pub fn main() -> ExitCode {
     let is_run: bool = std::env::args_os().nth(1).is_some_and(|word| word == "run");
-    let failure = |usual: u8| ExitCode::from(if is_run { RUN_FAILED } else { usual });
+    let failure = |usual: u8| ExitCode::from(if is_run { supervisor::FAILED } else { usual });
     let cli: Cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(help) if !help.use_stderr() => help.exit(),

@@ -1,14 +1,31 @@
-//! Commands that start a sandbox, or check that one could start.
+//! Commands that start a sandbox, check that one could start, or show what it will remember.
 
 use std::process::ExitCode;
 
 use anyhow::Result;
 
+use super::{doctor::Doctor, grants::Grants};
+use crate::supervisor::{self, Options};
+
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Run a command in a sandbox whose workspace is the current directory
+    ///
+    /// Exits with the command's status; with 124 if a limit stops it, 125 if syshold fails, and 126 or 127 if the
+    /// command cannot start.
+    Run(Options),
+    /// Say what this host can enforce, and how to mend what it cannot
+    Doctor(Doctor),
+    /// List or revoke the answers that are remembered for this workspace
+    Grants(Grants),
+}
 
 impl Command {
     pub fn run(self) -> Result<ExitCode> {
-        match self {}
+        match self {
+            Self::Run(options) => supervisor::run(options).map(ExitCode::from),
+            Self::Doctor(doctor) => doctor.run(),
+            Self::Grants(grants) => grants.run(),
+        }
     }
 }

@@ -1,0 +1,56 @@
+//! Which gate a run gets. Falling back is never silent, and never overrides what was asked for.
+
+use anyhow::{Result, anyhow, bail};
+
+use crate::{
+    floor::{Launch, Running},
+    gate::{Backend, Gate, Sink, Watch, seccomp},
+};
+
+/// A back end that is ready to start a sandbox.
+pub enum Ready {
+    Seccomp,
+}
+
+impl Ready {
+    /// Call it while still root, and before any thread is started.
+    pub fn ebpf() -> Result<Self> {
+        Err(anyhow!("this build has no eBPF gate"))
+    }
+
+    pub fn seccomp() -> Result<Self> {
+        seccomp::probe().map(|()| Self::Seccomp)
+    }
+
+    /// `ebpf` is what [`Self::ebpf`] gave, unless the user named seccomp.
+    pub fn choose(ebpf: Option<Result<Self>>, named: Option<Backend>, required: Option<Backend>) -> Result<Self> {
+        if let (Some(named), Some(required)) = (named, required)
+            && named != required
+        {
+            bail!("the policy requires the {required} back end, so `--backend {named}` cannot be used");
+        }
+        match (ebpf, named.or(required)) {
+            (None, _) | (_, Some(Backend::Seccomp)) | (Some(Err(_)), None) => Self::seccomp(),
+            (Some(ebpf), _) if named.is_some() => ebpf,
+            (Some(ebpf), _) => ebpf.map_err(|error| error.context("the policy requires the ebpf back end")),
+        }
+    }
+
+    pub fn backend(&self) -> Backend {
+        match self {
+            Self::Seccomp => Backend::Seccomp,
+        }
+    }
+
+    pub fn weaker_points(&self) -> String {
+        match self {
+            Self::Seccomp => seccomp::WEAKER_POINTS.join("; "),
+        }
+    }
+
+    pub fn start(self, launch: Launch, watch: &Watch, sink: Sink) -> Result<(Box<dyn Gate>, Running)> {
+        match self {
+            Self::Seccomp => seccomp::start(launch, watch, sink),
+        }
+    }
+}

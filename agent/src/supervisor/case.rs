@@ -1,0 +1,161 @@
+//! A call that is not routine, from the policy's rulings to its one answer.
+
+use std::sync::Arc;
+
+use crate::{
+    action::{Action, Decider, Facts, Kind, Lineage, Outcome, Ruling, Tier},
+    assess::Loss,
+    audit::{Decision, Judgement},
+    gate::{CallId, Leave, Request},
+    script::Code,
+    undo::Change,
+};
+
+use super::grants::Terms;
+
+/// One of a call's actions, and what the policy says of it.
+#[derive(Clone, Debug)]
+pub struct Ruled {
+    pub action: Action,
+    pub ruling: Ruling,
+}
+
+impl Ruled {
+    pub fn is_held(&self) -> bool {
+        self.ruling.tier >= Tier::Judge
+    }
+
+    /// Starting a program, loading a script and making a file lose nothing. The first two have records of their own.
+    fn is_worth_a_record(&self) -> bool {
+        self.is_held() || !matches!(self.action.kind, Kind::Exec | Kind::Script | Kind::Create)
+    }
+}
+
+pub struct Case {
+    pub request: Box<Request>,
+    /// As it was when the call stopped. For an exec, it ends with the program that would start.
+    pub lineage: Lineage,
+    /// The highest tier first. There may be none, if there is only something to save.
+    pub actions: Vec<Ruled>,
+    pub changes: Vec<Change>,
+    pub leave: Leave,
+    pub code: Option<Code>,
+    /// The rest of the tree, if this is the first deletion in it that matters.
+    pub loss: Option<Loss>,
+    pub judgement: Option<Judgement>,
+    /// Why the old content cannot be saved. Safe to print.
+    pub unsaveable: Option<String>,
+    /// The name that it connects to has been looked up.
+    pub is_resolved: bool,
+}
+
+impl Case {
+    pub fn new(
+        request: Box<Request>,
+        lineage: Lineage,
+        actions: Vec<Ruled>,
+        changes: Vec<Change>,
+        leave: Leave,
+    ) -> Self {
+        let mut case: Self = Self {
+            request,
+            lineage,
+            actions: Vec::new(),
+            changes,
+            leave,
+            code: None,
+            loss: None,
+            judgement: None,
+            unsaveable: None,
+            is_resolved: false,
+        };
+        case.set_actions(actions);
+        case
+    }
+
+    pub fn set_actions(&mut self, mut actions: Vec<Ruled>) {
+        actions.sort_by_key(|ruled| std::cmp::Reverse(ruled.ruling.tier));
+        self.actions = actions;
+    }
+
+    /// A question about code, and a grant for it, are about these very bytes.
+    pub fn add_code(&mut self, code: Code) {
+        let is_held: bool = self.tier() >= Tier::Judge;
+        if let (Some(actor), Some(script), true) = (self.lineage.0.last_mut(), &code.script, is_held)
+            && !actor.scripts.contains(script)
+        {
+            Arc::make_mut(actor).scripts.push(script.clone());
+        }
+        self.code = Some(code);
+    }
+
+    pub fn id(&self) -> CallId {
+        self.request.id
+    }
+
+    pub fn tier(&self) -> Tier {
+        self.actions.first().map_or(Tier::Allow, |ruled| ruled.ruling.tier)
+    }
+
+    /// The action that a question or a refusal names. Only a case that is held or denied is sure to have one.
+    pub fn main(&self) -> &Ruled {
+        &self.actions[0]
+    }
+
+    pub fn held(&self) -> impl Iterator<Item = &Ruled> {
+        self.actions.iter().filter(|ruled| ruled.is_held())
+    }
+
+    /// What a grant would have to cover.
+    pub fn terms(&self) -> Option<Vec<Terms>> {
+        self.held().map(|ruled| Terms::new(&ruled.action, &ruled.ruling.rule, &self.lineage)).collect()
+    }
+
+    /// Raises the call to `ask`, since a yes could not be taken back. `fallback` stands in if it has no action.
+    pub fn mark_unsaveable(&mut self, cause: String, fallback: Action) {
+        let mut action: Action = if self.actions.is_empty() { fallback } else { self.actions.remove(0).action };
+        action.facts |= Facts::UNSAVEABLE;
+        let reason: String = "the old content cannot be saved, so this cannot be undone".into();
+        self.actions.insert(0, Ruled { action, ruling: Ruling { tier: Tier::Ask, rule: "unsaveable".into(), reason } });
+        self.unsaveable = Some(cause);
+    }
+
+    pub fn decisions(&self, finding: &Finding) -> impl Iterator<Item = Decision> {
+        let is_allowed: bool = finding.outcome == Outcome::Allowed;
+        self.actions.iter().filter(|ruled| ruled.is_worth_a_record()).map(move |ruled| {
+            let by: Decider = if is_allowed && !ruled.is_held() { Decider::Policy } else { finding.by };
+            let (image, lineage): (u64, Lineage) = (self.request.actor.image.0, self.lineage.clone());
+            Decision {
+                message: finding.message.clone().or_else(|| self.unsaveable.clone()),
+                judge: self.judgement.clone().filter(|_| ruled.is_held()),
+                ..Decision::new(&ruled.action, &ruled.ruling, finding.outcome, by, image, lineage)
+            }
+        })
+    }
+}
+
+/// How a case ends.
+#[must_use]
+#[derive(Clone, Debug)]
+pub struct Finding {
+    pub outcome: Outcome,
+    pub by: Decider,
+    /// Safe to print.
+    pub message: Option<String>,
+    /// It follows from the answer to an earlier call with the same intent, which has been counted and explained.
+    pub is_echo: bool,
+}
+
+impl Finding {
+    pub fn allowed(by: Decider) -> Self {
+        Self { outcome: Outcome::Allowed, by, message: None, is_echo: false }
+    }
+
+    pub fn denied(by: Decider) -> Self {
+        Self { outcome: Outcome::Denied, ..Self::allowed(by) }
+    }
+
+    pub fn saying(self, message: impl Into<String>) -> Self {
+        Self { message: Some(message.into()), ..self }
+    }
+}

@@ -1,0 +1,149 @@
+//! Carries out a finding: saves what would be lost, answers the gate, and writes the record.
+
+use std::thread;
+
+use anyhow::Result;
+use nix::errno::Errno;
+
+use super::{
+    Message, Supervisor,
+    budgets::Resource,
+    case::{Case, Finding, Ruled},
+    limits, report,
+    stderr::Captured,
+    waiting::Wait,
+};
+use crate::{
+    action::{Action, Facts, Kind, Outcome, Target, Tier},
+    audit::Record,
+    gate::{Call, CallId, Verdict},
+    net::{Lookup, Resolved},
+    undo::{Change, Witness},
+};
+
+impl Supervisor {
+    pub(super) fn conclude(&mut self, case: Case, finding: Finding) -> Result<()> {
+        match finding.outcome {
+            Outcome::Allowed => self.allow(case, finding),
+            Outcome::Denied => self.deny(&case, &finding),
+        }
+    }
+
+    fn allow(&mut self, mut case: Case, finding: Finding) -> Result<()> {
+        if let Err(error) = self.save(&case) {
+            let fallback: Action = action_of(&case.changes[0]);
+            case.mark_unsaveable(format!("{error:#}"), fallback);
+            return self.decide(case);
+        }
+        let actions: Vec<Action> = case.actions.iter().map(|ruled| ruled.action.clone()).collect();
+        self.assessor.allowed(&case.request, &case.lineage, &actions);
+        match self.assessor.lookup(&case.request, &case.lineage).filter(|_| !case.is_resolved) {
+            Some(lookup) => self.resolve(case, finding, lookup),
+            None => self.release(case, &finding),
+        }
+    }
+
+    /// Done now and not when the call stopped, since the file may have changed while it waited.
+    fn save(&mut self, case: &Case) -> Result<()> {
+        let mut witness: Witness<'_> = Witness {
+            is_own: &|file| self.gate.is_own(file),
+            is_disposable: &mut |directory| self.assessor.is_disposable(directory),
+        };
+        match (case.changes.as_slice(), &case.unsaveable) {
+            ([], _) => {}
+            (changes, None) => self.recorder.save(changes, &mut witness)?,
+            (changes, Some(_)) => self.recorder.save_partly(changes, &mut witness),
+        }
+        Ok(())
+    }
+
+    fn release(&mut self, mut case: Case, finding: &Finding) -> Result<()> {
+        self.gate.answer(case.id(), Verdict::Allow(case.leave.clone()));
+        self.record(&case, finding)?;
+        let is_step: bool = limits::step(&case.request, &case.lineage).is_some();
+        // While a lineage is shared, adding a script to it would copy all the others.
+        case.lineage.0.clear();
+        if let Some(code) = case.code.take() {
+            self.scripts.allowed(&case.request, &code);
+            if let Call::Load(_) = case.request.call {
+                self.add_code(case.request.actor.image, &code)?;
+            }
+            if case.leave.repeat {
+                self.loads.insert(case.id(), code);
+            }
+        }
+        if is_step { self.spend(Resource::Steps, 1.0) } else { Ok(()) }
+    }
+
+    fn deny(&mut self, case: &Case, finding: &Finding) -> Result<()> {
+        if !finding.is_echo {
+            let line: String = format!("syshold: {}", report::refusal(case, finding));
+            self.desk.say(&line);
+            // While the call waits, the pid is still its caller's.
+            if let Some(stderr) = Captured::of(case.request.actor.pid).filter(|_| self.gate.is_waiting(case.id())) {
+                stderr.say(&line);
+            }
+            self.spend(Resource::Denials, 1.0)?;
+        }
+        self.refuse(case);
+        self.record(case, finding)
+    }
+
+    pub(super) fn record(&mut self, case: &Case, finding: &Finding) -> Result<()> {
+        if case.tier() >= Tier::Judge && !finding.is_echo {
+            self.tally.count(case, finding);
+            case.decisions(finding).take(1).for_each(|decision| self.judging.remember(decision));
+            self.desk.update(|status| status.note(report::outcome(case, finding)));
+        }
+        case.decisions(finding).try_for_each(|decision| self.log.append(Record::Decision(decision)))
+    }
+
+    /// Only now that the connection is allowed does its name leave this host.
+    fn resolve(&mut self, case: Case, finding: Finding, lookup: Lookup) -> Result<()> {
+        let (call, outbox) = (case.id(), self.outbox.clone());
+        self.gate.park(call);
+        self.wait(case, Wait::Lookup(finding));
+        thread::Builder::new()
+            .name("lookup".into())
+            .spawn(move || outbox.send(Message::Resolved(call, lookup.run())).ok())?;
+        Ok(())
+    }
+
+    pub(super) fn on_resolved(&mut self, call: CallId, resolved: Resolved) -> Result<()> {
+        let Some((mut case, Wait::Lookup(finding))) = self.take(call) else { return Ok(()) };
+        case.is_resolved = true;
+        match resolved {
+            Resolved::Reached(leave) => self.release(Case { leave, ..case }, &finding),
+            Resolved::Failed { errno, note } => {
+                self.gate.answer(call, Verdict::Refuse(errno));
+                self.record(&case, &finding)?;
+                self.note(note)
+            }
+            Resolved::Held { action, ruling, leave } => {
+                if case.tier() >= Tier::Judge {
+                    self.record(&case, &finding)?;
+                }
+                case.set_actions(vec![Ruled { action, ruling }]);
+                self.decide(Case { leave, judgement: None, ..case })
+            }
+        }
+    }
+}
+
+/// A denied call fails with this.
+pub const REFUSAL: Errno = Errno::EACCES;
+
+/// What to ask about when a change that no rule concerns cannot be recorded.
+fn action_of(change: &Change) -> Action {
+    let (kind, path) = match change {
+        Change::Create(entry) | Change::Link { entry, .. } | Change::Carry { entry, .. } => {
+            (Kind::Create, entry.path())
+        }
+        Change::Opened(directory) => (Kind::Create, directory.path.clone()),
+        Change::Write(file) => (Kind::Overwrite, file.path.clone()),
+        Change::Delete(file) | Change::Discard(file) => (Kind::Delete, file.path.clone()),
+        Change::Attributes(file) => (Kind::Chmod, file.path.clone()),
+        Change::Rename { source, .. } => (Kind::Rename, source.path.clone()),
+    };
+    Action { kind, target: Target::Path(path), facts: Facts::empty() }
+}

@@ -1,0 +1,187 @@
+//! Remembered answers. A grant is for one action on one target, by the very script bytes that a person saw.
+
+use std::{
+    collections::{BTreeSet, HashSet},
+    ffi::OsString,
+    fs::{self, File},
+    io::{self, Write},
+    path::{Path, PathBuf},
+    time::{Duration, SystemTime},
+};
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use tempfile::NamedTempFile;
+
+use crate::{
+    action::{Action, Digest, Facts, Kind, Lineage, Target},
+    state::{self, Dirs},
+    text::{self, Escaped},
+};
+
+const VERSION: u32 = 1;
+const LIFETIME: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+/// For one workspace. Past it, the oldest go.
+const MOST_GRANTS: usize = 256;
+
+/// What a yes was about.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Terms {
+    pub action: Kind,
+    pub target: Target,
+    /// A yes to one rule's question does not answer another's.
+    pub rule: String,
+    /// For an exec, since leave to run `git push origin` is not leave to run all of git.
+    #[serde(default, with = "text::list", skip_serializing_if = "Vec::is_empty")]
+    pub args: Vec<OsString>,
+    /// A digest of the digests of all scripts in the lineage.
+    pub scripts: Digest,
+}
+
+impl Terms {
+    /// None if what would run is not fully known, since a later caller could not be told from this one.
+    pub fn new(action: &Action, rule: &str, lineage: &Lineage) -> Option<Self> {
+        let started = lineage.actor().filter(|_| action.kind == Kind::Exec);
+        let is_unknown: bool = lineage.is_opaque()
+            || action.facts.intersects(Facts::UNIDENTIFIED | Facts::UNREADABLE)
+            || started.is_some_and(|program| program.argv_cut);
+        let digests: BTreeSet<[u8; 32]> =
+            lineage.programs().flat_map(|program| &program.scripts).map(|script| script.sha256.0).collect();
+        (!is_unknown).then(|| Self {
+            action: action.kind,
+            target: action.target.clone(),
+            rule: rule.to_owned(),
+            args: started.map_or(Vec::new(), |program| program.argv.iter().skip(1).cloned().collect()),
+            scripts: Digest::of(&digests.into_iter().flatten().collect::<Vec<u8>>()),
+        })
+    }
+}
+
+/// A yes that outlives its sandbox.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Grant {
+    pub id: String,
+    #[serde(with = "text::field")]
+    pub workspace: PathBuf,
+    #[serde(flatten)]
+    pub terms: Terms,
+    /// In seconds since 1970.
+    pub expires: u64,
+}
+
+impl Grant {
+    fn new(workspace: &Path, terms: Terms, now: Duration) -> Result<Self> {
+        let id: String = format!("{:.8}", Digest::of(&serde_json::to_vec(&(Escaped::new(workspace), &terms))?));
+        Ok(Self { id, workspace: workspace.to_owned(), terms, expires: (now + LIFETIME).as_secs() })
+    }
+
+    pub fn time_left(&self) -> Duration {
+        Duration::from_secs(self.expires.saturating_sub(now().as_secs()))
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored<T> {
+    version: u32,
+    grants: T,
+}
+
+/// The user's lasting grants. They are read for each hold, so a revocation also reaches a running sandbox.
+pub struct Store {
+    directory: PathBuf,
+}
+
+impl Store {
+    pub fn new(dirs: &Dirs) -> Self {
+        Self { directory: dirs.state.clone() }
+    }
+
+    fn path(&self) -> PathBuf {
+        self.directory.join("grants.json")
+    }
+
+    /// Those that have not expired, oldest first.
+    pub fn list(&self) -> Result<Vec<Grant>> {
+        let grants: Result<Vec<Grant>> = match fs::read(self.path()) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+            bytes => bytes.map_err(Into::into).and_then(|bytes| parse(&bytes)),
+        };
+        let mend = || format!("cannot read {}; delete it to forget every grant", Escaped::new(&self.path()));
+        Ok(grants.with_context(mend)?.into_iter().filter(|grant| !grant.time_left().is_zero()).collect())
+    }
+
+    /// Removes the grants that `is_revoked` picks, and returns them.
+    pub fn revoke(&self, is_revoked: impl Fn(&Grant) -> bool) -> Result<Vec<Grant>> {
+        self.change(|grants| grants.extract_if(.., |grant| is_revoked(grant)).collect())
+    }
+
+    fn add(&self, new: Grant) -> Result<()> {
+        self.change(|grants| {
+            grants.retain(|grant| (&grant.workspace, &grant.terms) != (&new.workspace, &new.terms));
+            let is_sibling = |grant: &Grant| grant.workspace == new.workspace;
+            let excess: usize =
+                (grants.iter().filter(|grant| is_sibling(grant)).count() + 1).saturating_sub(MOST_GRANTS);
+            grants.extract_if(.., |grant| is_sibling(grant)).take(excess).for_each(drop);
+            grants.push(new);
+        })
+    }
+
+    /// Writers take turns, and a reader sees the old file or the new.
+    fn change<T>(&self, edit: impl FnOnce(&mut Vec<Grant>) -> T) -> Result<T> {
+        state::create_private(&self.directory)?;
+        let turn: File = File::create(self.directory.join("grants.lock"))?;
+        turn.lock()?;
+        let mut grants: Vec<Grant> = self.list()?;
+        let result: T = edit(&mut grants);
+        let mut file: NamedTempFile = NamedTempFile::new_in(&self.directory)?;
+        file.write_all(&serde_json::to_vec_pretty(&Stored { version: VERSION, grants })?)?;
+        file.persist(self.path())?;
+        Ok(result)
+    }
+}
+
+fn parse(bytes: &[u8]) -> Result<Vec<Grant>> {
+    let Stored { version, grants } = serde_json::from_slice::<Stored<serde_json::Value>>(bytes)?;
+    ensure!(version == VERSION, "it has version {version}, and this syshold reads version {VERSION}");
+    Ok(serde_json::from_value(grants)?)
+}
+
+fn now() -> Duration {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
+
+/// The grants that apply in one sandbox.
+pub struct Grants {
+    store: Store,
+    workspace: PathBuf,
+    /// Whether those of other runs are ignored.
+    is_fresh: bool,
+    for_this_run: HashSet<Terms>,
+}
+
+impl Grants {
+    pub fn new(dirs: &Dirs, workspace: &Path, is_fresh: bool) -> Self {
+        Self { store: Store::new(dirs), workspace: workspace.to_owned(), is_fresh, for_this_run: HashSet::new() }
+    }
+
+    pub fn cover(&self, terms: &Terms) -> Result<bool> {
+        let applies = |grant: &Grant| grant.workspace == self.workspace && grant.terms == *terms;
+        Ok(self.for_this_run.contains(terms) || !self.is_fresh && self.store.list()?.iter().any(applies))
+    }
+
+    pub fn add_for_this_run(&mut self, terms: Terms) {
+        self.for_this_run.insert(terms);
+    }
+
+    /// After an error the grant still holds for this run.
+    pub fn add_for_good(&mut self, terms: Terms) -> Result<()> {
+        let stored: Result<()> = Grant::new(&self.workspace, terms.clone(), now()).and_then(|new| self.store.add(new));
+        if self.is_fresh || stored.is_err() {
+            self.add_for_this_run(terms);
+        }
+        stored
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,123 @@
+//! The tree of programs that have started in a sandbox. A lineage is the path from its root to one of them.
+
+use std::{collections::HashMap, ffi::OsString, sync::Arc};
+
+use crate::{
+    action::{Lineage, Program, Script},
+    gate::{Exec, ImageId},
+};
+
+/// An image stays after its process has gone, since a fork or an orphan may still act under it.
+#[derive(Default)]
+pub struct Images(HashMap<ImageId, Image>);
+
+struct Image {
+    parent: ImageId,
+    program: Arc<Program>,
+}
+
+impl Images {
+    pub fn start(&mut self, image: ImageId, parent: ImageId, program: Program) {
+        self.0.insert(image, Image { parent, program: Arc::new(program) });
+    }
+
+    /// Adds a script to an image's evidence, and says whether it is new there.
+    pub fn load(&mut self, image: ImageId, script: &Script) -> bool {
+        let Some(Image { program, .. }) = self.0.get_mut(&image) else { return false };
+        let is_new: bool = !program.scripts.iter().any(|known| known.sha256 == script.sha256 && known == script);
+        if is_new {
+            Arc::make_mut(program).scripts.push(script.clone());
+        }
+        is_new
+    }
+
+    /// Notes that an image runs code which nobody has seen.
+    pub fn obscure(&mut self, image: ImageId) {
+        self.0.get_mut(&image).into_iter().for_each(Image::obscure);
+    }
+
+    /// After a lost event, any of them may have loaded anything.
+    pub fn obscure_all(&mut self) {
+        self.0.values_mut().for_each(Image::obscure);
+    }
+
+    pub fn lineage(&self, mut image: ImageId) -> Lineage {
+        let mut programs: Vec<Arc<Program>> = Vec::new();
+        while image != ImageId::LAUNCHER {
+            let Some(known) = self.0.get(&image).filter(|_| programs.len() < self.0.len()) else {
+                // The report of its start was lost.
+                programs.push(Arc::new(Program { argv_cut: true, opaque: true, ..Program::default() }));
+                break;
+            };
+            programs.push(Arc::clone(&known.program));
+            image = known.parent;
+        }
+        programs.reverse();
+        Lineage(programs)
+    }
+}
+
+impl Image {
+    fn obscure(&mut self) {
+        if !self.program.opaque {
+            Arc::make_mut(&mut self.program).opaque = true;
+        }
+    }
+}
+
+/// What an exec starts, before it has loaded anything.
+pub fn program(pid: u32, exec: &Exec) -> Program {
+    let mut names: Vec<OsString> = Vec::new();
+    for name in [&exec.invoked, &exec.path].into_iter().chain(&exec.interpreter).filter_map(|path| path.file_name()) {
+        if !names.iter().any(|known| known == name) {
+            names.push(name.to_owned());
+        }
+    }
+    let (exe, argv) = (exec.path.clone(), exec.argv.clone());
+    Program { pid, exe, names, argv, argv_cut: exec.argv_cut, scripts: Vec::new(), opaque: false }
+}
+
+/// Whether the sandbox's first process, whatever it has become by exec, starts the last program of this lineage.
+pub fn is_step(lineage: &Lineage) -> bool {
+    let [first, between @ .., new] = lineage.0.as_slice() else { return false };
+    new.pid != first.pid && between.iter().all(|program| program.pid == first.pid)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::action::Digest;
+
+    fn chain(pids: &[u32]) -> Images {
+        let mut images = Images::default();
+        for (parent, &pid) in (0..).zip(pids) {
+            images.start(ImageId(parent + 1), ImageId(parent), Program { pid, ..Program::default() });
+        }
+        images
+    }
+
+    #[test]
+    fn a_lineage_is_a_snapshot_from_the_first_program() {
+        let mut images = chain(&[10, 11]);
+        let before = images.lineage(ImageId(2));
+        let script = Script { path: "/a.sh".into(), sha256: Digest::of(b"a") };
+        assert!(images.load(ImageId(1), &script) && !images.load(ImageId(1), &script));
+        assert_eq!(before.programs().map(|program| program.pid).collect::<Vec<_>>(), [10, 11]);
+        assert!(before.0[0].scripts.is_empty());
+        assert_eq!(images.lineage(ImageId(2)).0[0].scripts, [script]);
+    }
+
+    #[test]
+    fn a_missing_ancestor_makes_a_lineage_opaque() {
+        let mut images = chain(&[10]);
+        images.start(ImageId(9), ImageId(8), Program::default());
+        assert!(images.lineage(ImageId(9)).is_opaque() && !images.lineage(ImageId(1)).is_opaque());
+    }
+
+    #[test]
+    fn only_children_of_the_first_process_are_steps() {
+        let is_step = |pids: &[u32]| is_step(&chain(pids).lineage(ImageId(pids.len() as u64)));
+        assert!(is_step(&[10, 11]) && is_step(&[10, 10, 11]));
+        assert!(!is_step(&[10]) && !is_step(&[10, 10]) && !is_step(&[10, 11, 12]) && !is_step(&[10, 11, 11]));
+    }
+}

@@ -1,0 +1,92 @@
+//! The supervisor's own words on stderr: a refusal, and the closing summary.
+
+use std::io::{self, Write};
+
+use super::case::{Case, Finding, Ruled};
+use crate::{
+    action::{Decider, Kind, Outcome},
+    state::SandboxId,
+    text::Escaped,
+    undo::Summary,
+};
+
+/// How many denied actions the summary names.
+const NAMED: usize = 3;
+
+/// For when the sandbox is not running; while it is, lines go through the desk, which never blocks.
+pub fn say(line: &str) {
+    let _ = io::stderr().write_all(format!("syshold: {line}\n").as_bytes());
+}
+
+/// What was refused, why, and what to do about it. An agent that cannot tell a refusal from a fault only retries.
+pub fn refusal(case: &Case, finding: &Finding) -> String {
+    let Ruled { action, ruling } = case.main();
+    let ending: String = match (finding.by, &finding.message) {
+        (Decider::Person, Some(message)) => format!("A person said no: {message}"),
+        (Decider::Person, None) => "A person said no.".into(),
+        (Decider::Timeout, _) => "Nobody answered in time.".into(),
+        (_, Some(cause)) => format!("It was not answered: {cause}."),
+        (Decider::Policy, None) => "Only a rule in the user's policy can allow it.".into(),
+        (_, None) => "Nobody is there to ask; to allow it, use `--on-hold wait` or add a rule to the policy.".into(),
+    };
+    let cause: String = case.unsaveable.as_ref().map_or(String::new(), |cause| format!(": {cause}"));
+    let rest: &str = if case.loss.is_some() { " and the rest of its tree" } else { "" };
+    let (reason, rule) = (Escaped::new(&ruling.reason), Escaped::new(&ruling.rule));
+    let verb: &str = if action.kind == Kind::Connect { "connect to" } else { &action.kind.to_string() };
+    format!("denied {verb} {}{rest}: {reason}{cause} (rule {rule}). {ending}", action.target)
+}
+
+/// A decision in one line, for `syshold watch` and the judge.
+pub fn outcome(case: &Case, finding: &Finding) -> String {
+    format!("{} by {}: {}", finding.outcome, finding.by, headline(case))
+}
+
+fn headline(case: &Case) -> String {
+    format!("{} {}", case.main().action.kind, case.main().action.target)
+}
+
+/// Counts the calls that were held or denied. Those that share an intent count once.
+#[derive(Default)]
+pub struct Tally {
+    held: usize,
+    denied: usize,
+    unsaved: usize,
+    first_denied: Vec<String>,
+}
+
+impl Tally {
+    pub fn count(&mut self, case: &Case, finding: &Finding) {
+        self.held += usize::from(finding.by != Decider::Policy);
+        if finding.outcome == Outcome::Allowed {
+            self.unsaved += usize::from(case.unsaveable.is_some());
+            return;
+        }
+        self.denied += 1;
+        if self.first_denied.len() <= NAMED && !self.first_denied.contains(&headline(case)) {
+            self.first_denied.push(headline(case));
+        }
+    }
+
+    /// Nothing, for a run in which nothing happened.
+    pub fn summary(&self, id: &SandboxId, changed: &Summary, is_dry_run: bool) -> Vec<String> {
+        let Self { held, denied, unsaved, first_denied } = self;
+        if changed.is_empty() && held + denied == 0 {
+            return Vec::new();
+        }
+        let were: &str = if is_dry_run { "would be held" } else { "held" };
+        let mut lines: Vec<String> = vec![format!("{changed}; {held} {were}, {denied} denied")];
+        if *denied > 0 {
+            let more: &str = if first_denied.len() > NAMED { ", and more" } else { "" };
+            lines.push(format!("denied: {}{more}", first_denied[..first_denied.len().min(NAMED)].join(", ")));
+        }
+        if *unsaved > 0 {
+            lines.push(format!("{unsaved} of the changes could not be saved, and cannot be undone"));
+        }
+        lines.push(if changed.is_empty() {
+            format!("see `syshold log {id}`")
+        } else {
+            format!("see `syshold diff`; put it back with `syshold undo {id}`")
+        });
+        lines
+    }
+}

@@ -1,0 +1,215 @@
+//! From the command line to a running sandbox. Nothing here walks the workspace, and whatever can fail comes before
+//! the command starts.
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+    sync::{
+        Arc,
+        mpsc::{self, Receiver, Sender},
+    },
+    thread,
+};
+
+use anyhow::{Context, Result, bail};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
+use super::{
+    Ending, FAILED, Message, Supervisor,
+    backend::Ready,
+    budgets::Budgets,
+    grants::Grants,
+    judging::Judging,
+    options::{OnHold, Options, Reach},
+    report,
+    signals::Signals,
+};
+use crate::{
+    assess::Assessor,
+    audit::{self, Log, Record},
+    floor::{self, Floor, Launch, Running},
+    gate::{Backend, Gate, Pattern, Watch},
+    judge::Panel,
+    person::{self, Desk, prompt},
+    policy::{Policy, Settings, Sources},
+    script::Scripts,
+    state::{Dirs, SandboxId},
+    text::Escaped,
+    undo::{self, Recorder},
+    workspace::Workspace,
+};
+
+/// Runs the command to its end, and returns the status to exit with.
+pub fn run(options: Options) -> Result<u8> {
+    // Only a daemon is started as root. The policy is the user's, and is read as the user.
+    let named: Option<Backend> = options.backend.named();
+    let ebpf: Option<Result<Ready>> = (named != Some(Backend::Seccomp)).then(Ready::ebpf);
+    floor::become_invoking_user()?;
+    let signals: Signals = Signals::block()?;
+
+    let dirs: Dirs = Dirs::from_env()?;
+    let workspace: Workspace = Workspace::discover(&env::current_dir().context("the current directory is gone")?)?;
+    let (file, profile) = (options.policy.clone(), options.profile.clone());
+    let sources: Sources = Sources { file, profile, no_network: options.network == Reach::None };
+    let policy: Arc<Policy> = Arc::new(Policy::load(&sources, &dirs, workspace.root())?);
+    let ready: Ready = Ready::choose(ebpf, named, policy.settings().backend)?;
+    let on_hold: OnHold = on_hold(options.on_hold)?;
+    let floor: Arc<Floor> = Arc::new(lay_floor(&policy, &workspace)?);
+
+    let id: SandboxId = dirs.create_sandbox()?;
+    let (outbox, inbox): (Sender<Message>, Receiver<Message>) = mpsc::channel();
+    let plan: Plan = Plan { options, on_hold, id: id.clone(), workspace, policy, floor, ready };
+    // A run that never began must not become the latest one, which `syshold undo` would take.
+    let mut supervisor: Supervisor = plan.start(&dirs, outbox).inspect_err(|_| dirs.discard_sandbox(&id))?;
+    let ending: Result<Ending> = supervisor.listen(signals).and_then(|()| supervisor.supervise(&inbox));
+    Ok(supervisor.finish(ending, &inbox).unwrap_or_else(|error| {
+        report::say(&format!("{error:#}"));
+        FAILED
+    }))
+}
+
+fn on_hold(chosen: Option<OnHold>) -> Result<OnHold> {
+    match (chosen, person::has_terminal()) {
+        (Some(OnHold::Prompt), false) => bail!("`--on-hold prompt` needs a terminal; use `wait` or `deny`"),
+        (Some(chosen), _) => Ok(chosen),
+        (None, true) => Ok(OnHold::Prompt),
+        (None, false) => Ok(OnHold::Deny),
+    }
+}
+
+fn lay_floor(policy: &Policy, workspace: &Workspace) -> Result<Floor> {
+    policy.create_caches();
+    let git_dirs: Vec<PathBuf> = workspace.git_dirs();
+    let read: Vec<PathBuf> = [policy.read_roots(), &git_dirs, &[workspace.top().to_owned()]].concat();
+    let is_writable: bool = policy.write_roots().iter().any(|root| workspace.root().starts_with(root));
+    Floor::new(&read, &[policy.write_roots(), if is_writable { &git_dirs } else { &[] }].concat())
+}
+
+/// A run that has been found possible.
+struct Plan {
+    options: Options,
+    on_hold: OnHold,
+    id: SandboxId,
+    workspace: Workspace,
+    policy: Arc<Policy>,
+    floor: Arc<Floor>,
+    ready: Ready,
+}
+
+impl Plan {
+    fn start(self, dirs: &Dirs, outbox: Sender<Message>) -> Result<Supervisor> {
+        let (first_record, warnings): (audit::Start, Vec<String>) = (self.first_record(), self.warnings(&dirs.home));
+        let start_line: String = self.start_line()?;
+        let Self { options, on_hold, id, workspace, policy, floor, ready } = self;
+        let (settings, root): (&Settings, PathBuf) = (policy.settings(), workspace.root().to_owned());
+
+        let scripts: Scripts = Scripts::open(&options.pin, policy.clone(), floor.clone(), &root, &dirs.sandbox(&id))?;
+        let mut log: Log = Log::create(dirs, &id)?;
+        log.append(Record::Start(first_record))?;
+        let recorder: Recorder =
+            Recorder::open(dirs, &id, undo::Limits { size: settings.undo_size, age: settings.undo_age })?;
+        let assessor: Assessor = Assessor::new(policy.clone(), workspace, floor.clone(), dirs);
+        let panel: Panel = Panel::new(settings, options.task.as_deref());
+
+        // Said before the desk takes the terminal, and before the command can write anything.
+        if !options.quiet {
+            report::say(&start_line);
+        }
+        for message in warnings.into_iter().chain(panel.warnings().iter().cloned()) {
+            report::say(&message);
+            log.append(Record::Note { message })?;
+        }
+        log.flush()?;
+
+        let (answers, events): (Sender<Message>, Sender<Message>) = (outbox.clone(), outbox.clone());
+        let on_answer = move |hold, answer| _ = answers.send(Message::Answered(hold, answer));
+        let mut desk: Desk = Desk::open(dirs, &id, on_hold == OnHold::Prompt, on_answer)?;
+        let budgets: Budgets = Budgets::new(&settings.limits);
+        desk.notify_with(settings.notify.clone());
+        desk.update(|status| {
+            status.command = prompt::command_line(options.command.iter().map(AsRef::as_ref));
+            status.workspace = Escaped::new(&root).to_string();
+            status.budgets = budgets.status();
+        });
+
+        let mut watch: Watch = scripts.watch().clone();
+        if settings.limits.steps.is_some() {
+            // The step past the limit must wait, whatever program it is.
+            watch.exec.0 = vec![Pattern::Around { head: Vec::new(), tail: Vec::new() }];
+        }
+        let launch: Launch = Launch {
+            argv: options.command.clone(),
+            env: policy.environment(env::vars_os()),
+            floor,
+            terminal: desk.take_terminal(),
+            limits: settings.limits.floor(),
+        };
+        let (gate, command): (Box<dyn Gate>, Running) =
+            ready.start(launch, &watch, Arc::new(move |event| _ = events.send(Message::Gate(event))))?;
+        Ok(Supervisor {
+            gate,
+            command: Arc::new(command),
+            grants: Grants::new(dirs, &root, options.fresh),
+            judging: Judging::new(panel, root),
+            id,
+            options,
+            on_hold,
+            policy,
+            assessor,
+            scripts,
+            recorder,
+            log,
+            desk,
+            outbox,
+            budgets,
+            images: Default::default(),
+            loads: Default::default(),
+            intents: Default::default(),
+            approved_ahead: 0,
+            waiting: Default::default(),
+            pause: None,
+            tally: Default::default(),
+            ending: None,
+        })
+    }
+
+    fn first_record(&self) -> audit::Start {
+        audit::Start {
+            argv: self.options.command.clone(),
+            workspace: self.workspace.root().to_owned(),
+            backend: Some(self.ready.backend()),
+            mode: self.options.mode.to_string(),
+            dry_run: self.options.dry_run,
+            profile: self.options.profile.clone(),
+            task: self.options.task.clone(),
+        }
+    }
+
+    /// What is really enforced.
+    fn start_line(&self) -> Result<String> {
+        let (id, backend, abi) = (&self.id, self.ready.backend(), floor::landlock_abi()?);
+        let dry_run: &str = if self.options.dry_run { ", dry run: holds pass" } else { "" };
+        let (mode, weaker) = (self.options.mode, self.ready.weaker_points());
+        Ok(format!("sandbox {id}, mode {mode}{dry_run}, Landlock ABI {abi}, {backend} back end ({weaker})"))
+    }
+
+    fn warnings(&self, home: &Path) -> Vec<String> {
+        let mut warnings: Vec<String> = self.policy.warnings().to_vec();
+        if home.canonicalize().is_ok_and(|home| home.starts_with(self.workspace.root())) {
+            warnings.push("the workspace holds your home directory, so the sandbox can read all of it".into());
+        }
+        warnings
+    }
+}
+
+impl Supervisor {
+    /// Has the command's end and our own signals arrive as messages.
+    fn listen(&self, signals: Signals) -> Result<()> {
+        // Each waiting call keeps descriptors open. The command has been forked, so it keeps the user's own limit.
+        let (_, most): (u64, u64) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+        let (command, exits, caught) = (Arc::clone(&self.command), self.outbox.clone(), self.outbox.clone());
+        thread::Builder::new().name("command".into()).spawn(move || _ = exits.send(Message::Exited(command.wait())))?;
+        signals.forward(move |signal| _ = caught.send(Message::Signal(signal)))
+    }
+}

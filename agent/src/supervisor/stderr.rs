@@ -1,0 +1,52 @@
+//! The stderr of a refused process. An agent captures that of the commands it runs, and never sees ours.
+
+use std::{
+    fs::{File, Metadata},
+    io::{self, Write},
+    os::{
+        fd::{AsRawFd, OwnedFd},
+        unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt},
+    },
+};
+
+use nix::{
+    fcntl::{FcntlArg, OFlag, fcntl},
+    sys::{
+        socket::{self, MsgFlags},
+        stat::{self, FileStat},
+    },
+    unistd::Pid,
+};
+
+use crate::sys::process;
+
+/// The write end of a pipe, or a socket, that the process itself could write to.
+pub struct Captured(File);
+
+impl Captured {
+    /// None if it is our own stderr, or a file, where a line of ours could spoil somebody's output.
+    pub fn of(pid: u32) -> Option<Self> {
+        let copy: OwnedFd = process::copy_descriptor(Pid::from_raw(pid.cast_signed()), libc::STDERR_FILENO).ok()?;
+        let mode: OFlag = OFlag::from_bits_retain(fcntl(&copy, FcntlArg::F_GETFL).ok()?);
+        let stream: File = copy.into();
+        let (theirs, ours): (Metadata, FileStat) = (stream.metadata().ok()?, stat::fstat(io::stderr()).ok()?);
+        if (theirs.dev(), theirs.ino()) == (ours.st_dev, ours.st_ino) || mode & OFlag::O_ACCMODE == OFlag::O_RDONLY {
+            None
+        } else if theirs.file_type().is_fifo() {
+            // Opened afresh, since making the copy non-blocking would do the same to the process's own descriptor.
+            let path: String = format!("/proc/self/fd/{}", stream.as_raw_fd());
+            File::options().write(true).custom_flags(libc::O_NONBLOCK).open(path).ok().map(Self)
+        } else {
+            theirs.file_type().is_socket().then_some(Self(stream))
+        }
+    }
+
+    /// Never blocks. What does not fit is dropped.
+    pub fn say(mut self, line: &str) {
+        let line: String = format!("{line}\n");
+        let flags: MsgFlags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
+        if socket::send(self.0.as_raw_fd(), line.as_bytes(), flags) == Err(nix::Error::ENOTSOCK) {
+            let _ = self.0.write(line.as_bytes());
+        }
+    }
+}
