@@ -4,6 +4,7 @@ mod bench;
 mod cargo;
 mod demo;
 mod ebpf;
+mod eval;
 mod host;
 mod package;
 mod projects;
@@ -33,6 +34,8 @@ enum Task {
     Bench(bench::Options),
     /// Build a Debian package under target/
     Package(package::Options),
+    /// Measure a model as a judge
+    Eval(eval::Options),
     /// Build the eBPF hooks into agent-ebpf/hooks.o
     Ebpf(ebpf::Options),
     /// Run a command as root in a QEMU guest
@@ -46,6 +49,7 @@ fn main() -> ExitCode {
         Task::Corpus(kernels) => test::corpus(&kernels).map(|()| 0),
         Task::Bench(options) => bench::run(&options).map(|()| 0),
         Task::Package(options) => package::run(&options).map(|()| 0),
+        Task::Eval(options) => eval::run(&options).map(|()| 0),
         Task::Ebpf(options) => ebpf::run(&options).map(|()| 0),
         Task::Vm(options) => vm::run(options),
     };
