@@ -16,6 +16,8 @@ mod repository;
 mod restore;
 mod state;
 mod store;
+#[cfg(test)]
+mod tests;
 
 pub use change::Change;
 pub use collect::{Collected, Limits, collect};
