@@ -120,7 +120,9 @@ impl Assessor {
             Call::Link { source, entry } => self.link(source, entry, &caller()),
             Call::Exec(exec) => self.exec(exec, lineage),
             Call::Read { file } => self.read(file, lineage),
-            Call::Load(load) if self.is_watched(&load.file.path) => self.read(&load.file, lineage),
+            Call::Load(load) if self.is_watched(&load.file.path) || self.is_watched(&load.named) => {
+                self.read(&load.file, lineage)
+            }
             Call::Load(load) => self.sites.check_readable(&load.file.path).map(|()| Plan::default()),
         };
         plan.map_or_else(Assessment::Refuse, Assessment::from)
