@@ -5,4 +5,5 @@ pub mod bpf;
 pub mod files;
 pub mod notify;
 pub mod process;
+pub mod socket;
 pub mod terminal;

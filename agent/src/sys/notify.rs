@@ -163,3 +163,8 @@ pub fn remove_xattr(path: &str, name: &CStr) -> Result<()> {
     // SAFETY: both strings end with a NUL.
     Errno::result(path.with_nix_path(|path| unsafe { libc::removexattr(path.as_ptr(), name.as_ptr()) })?).map(drop)
 }
+
+pub fn signal_thread(pid: Pid, tid: Pid, signal: Signal) -> Result<()> {
+    // SAFETY: the call takes no pointer.
+    Errno::result(unsafe { libc::syscall(libc::SYS_tgkill, pid.as_raw(), tid.as_raw(), signal as c_int) }).map(drop)
+}

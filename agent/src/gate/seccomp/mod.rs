@@ -12,6 +12,7 @@
 //! | `ledger` | marks and places: what is routine |
 //! | the rest | one kind of call each |
 
+mod address;
 mod attributes;
 mod caller;
 mod crew;
@@ -19,12 +20,17 @@ mod devices;
 mod exec;
 mod ledger;
 mod load;
+mod message;
 mod names;
 mod node;
 mod open;
+mod peers;
 mod resolve;
+mod signals;
+mod sockets;
 #[cfg(test)]
 mod tests;
+mod transfer;
 mod traps;
 mod turn;
 
@@ -60,7 +66,7 @@ use crate::{
         process,
     },
 };
-use {crew::Crew, devices::Terminals, exec::Images, ledger::Ledger, load::Loaded, node::Node};
+use {crew::Crew, devices::Terminals, exec::Images, ledger::Ledger, load::Loaded, node::Node, peers::Peers};
 
 /// For the start-up line and `doctor`.
 pub const WEAKER_POINTS: &[&str] = &["rules on exec are advisory", "a signal can interrupt a trapped call"];
@@ -113,6 +119,8 @@ struct Shared {
     watch: Watch,
     sink: Sink,
     floor: Arc<Floor>,
+    /// Every process of the sandbox descends from this one.
+    keeper: i32,
     is_root: bool,
     drops_quick_replies: bool,
     crew: Crew,
@@ -121,6 +129,7 @@ struct Shared {
     ledger: Mutex<Ledger>,
     images: Mutex<Images>,
     loads: Mutex<HashMap<Loaded, CallId>>,
+    peers: Mutex<Peers>,
     terminals: Mutex<Terminals>,
 }
 
@@ -138,12 +147,13 @@ impl Shared {
         launch.floor.confine_thread()?;
         let terminal: Option<Node> =
             launch.terminal.as_ref().map(|terminal| Node::behind(&terminal.pty)).transpose()?;
-        let mut paused: Paused = launch.spawn(Some(&traps::compile()))?;
+        let mut paused: Paused = launch.spawn(Some(&traps::compile(floor::landlock_abi()?)))?;
         let shared: Self = Self {
             listener: Listener::new(paused.take_listener().context("the launch made no seccomp listener")?),
             watch,
             sink,
             floor: launch.floor,
+            keeper: paused.keeper_pid().cast_signed(),
             is_root: unistd::geteuid().is_root(),
             drops_quick_replies: drops_quick_replies(&utsname::uname()?.release().to_string_lossy()),
             crew: Crew::default(),
@@ -152,6 +162,7 @@ impl Shared {
             ledger: Mutex::default(),
             images: Mutex::default(),
             loads: Mutex::default(),
+            peers: Mutex::default(),
             terminals: Mutex::new(Terminals(terminal.into_iter().collect())),
         };
         Ok((Arc::new(shared), paused))

@@ -18,12 +18,17 @@ use crate::sys::notify::Notification;
 use {Answer::*, When::*};
 
 const ARCH_SET_FS: u32 = 0x1002;
+const F_SETOWN_EX: u32 = 15;
+const FIOSETOWN: u32 = 0x8901;
+const SIOCSPGRP: u32 = 0x8902;
+const SCOPED_SIGNALS_ABI: u32 = 6;
 
 /// A test of a call's registers, which no other thread can change. Each holds the index of an argument.
 #[derive(Clone, Copy)]
 enum When {
     Always,
     Is(u32, u32),
+    NotNull(u32),
     /// These `O_*` flags could open or make something other than a directory or an `O_PATH` handle.
     OpensFile(u32),
 }
@@ -109,14 +114,41 @@ const TRAPS: &[Trap] = &[
     (SYS_lremovexattr, Always, Gate(|turn, a| turn.remove_xattr(link(a[0]), a[1]))),
     (SYS_fremovexattr, Always, Gate(|turn, a| turn.remove_xattr(Descriptor(a[0] as i32), a[1]))),
 
+    (SYS_connect, Always, Gate(|turn, a| turn.connect(a[0] as i32, a[1], a[2]))),
+    (SYS_bind, Always, Gate(|turn, a| turn.bind(a[0] as i32, a[1], a[2]))),
+    (SYS_listen, Always, Gate(|turn, a| turn.listen(a[0] as i32, a[1] as i32))),
+    (SYS_sendto, NotNull(4), Gate(|turn, a| turn.send_to(a))),
+    (SYS_sendmsg, Always, Gate(|turn, a| turn.send_message(a[0] as i32, a[1], a[2] as i32))),
+    (SYS_sendmmsg, Always, Gate(|turn, a| turn.send_messages(a[0] as i32, a[1], a[2] as u32, a[3] as i32))),
+    // These only keep a redirect out of sight.
+    (SYS_getpeername, Always, Gate(|turn, a| turn.peer_name(a[0] as i32, a[1], a[2]))),
+    (SYS_recvfrom, NotNull(4), Gate(|turn, a| turn.receive_from(a))),
+    (SYS_recvmsg, Always, Gate(|turn, a| turn.receive_message(a[0] as i32, a[1], a[2] as i32))),
+
     // The gate could not read the calls of a process that is not dumpable. This "succeeds" and changes nothing.
     (SYS_prctl, Is(0, PR_SET_DUMPABLE as u32), Fixed(Errno::UnknownErrno)),
     // The gate's threads would not be under a program's own Landlock rules, so it must not believe that it has any.
     (SYS_landlock_create_ruleset, Always, Fixed(Errno::EOPNOTSUPP)),
 ];
 
+/// For kernels whose Landlock cannot keep signals inside the sandbox.
+#[rustfmt::skip]
+const SIGNAL_TRAPS: &[Trap] = &[
+    (SYS_kill, Always, Gate(|turn, a| turn.kill(a[0] as i32))),
+    (SYS_tkill, Always, Gate(|turn, a| turn.signal(a[0] as i32))),
+    (SYS_tgkill, Always, Gate(|turn, a| turn.signal(a[0] as i32))),
+    (SYS_rt_sigqueueinfo, Always, Gate(|turn, a| turn.signal(a[0] as i32))),
+    (SYS_rt_tgsigqueueinfo, Always, Gate(|turn, a| turn.signal(a[0] as i32))),
+    (SYS_fcntl, Is(1, F_SETOWN as u32), Gate(|turn, a| turn.kill(a[2] as i32))),
+    // These name their target by a descriptor or in memory, where it could be swapped.
+    (SYS_pidfd_send_signal, Always, Fixed(Errno::ENOSYS)),
+    (SYS_fcntl, Is(1, F_SETOWN_EX), Fixed(Errno::EPERM)),
+    (SYS_ioctl, Is(1, FIOSETOWN), Fixed(Errno::EPERM)),
+    (SYS_ioctl, Is(1, SIOCSPGRP), Fixed(Errno::EPERM)),
+];
+
 pub fn handle(turn: &mut Turn<'_>, call: &Notification) -> Outcome {
-    let handler = TRAPS.iter().find_map(|&(number, _, answer)| match answer {
+    let handler = TRAPS.iter().chain(SIGNAL_TRAPS).find_map(|&(number, _, answer)| match answer {
         Gate(handler) if number == call.number => Some(handler),
         _ => None,
     });
@@ -124,9 +156,11 @@ pub fn handle(turn: &mut Turn<'_>, call: &Notification) -> Outcome {
 }
 
 /// The floor's filter refuses other architectures, and a refusal outranks a trap, so this one need not look.
-pub fn compile() -> Vec<sock_filter> {
+pub fn compile(landlock_abi: u32) -> Vec<sock_filter> {
     let mut program: Vec<sock_filter> = Vec::new();
-    for &(number, when, answer) in TRAPS {
+    for &(number, when, answer) in
+        TRAPS.iter().chain(if landlock_abi < SCOPED_SIGNALS_ABI { SIGNAL_TRAPS } else { &[] })
+    {
         let tests: Vec<sock_filter> = when.compile();
         program.extend([
             load(offset_of!(seccomp_data, nr) as u32),
@@ -149,6 +183,9 @@ impl When {
         match self {
             Always => Vec::new(),
             Is(index, value) => vec![load(low(index)), jump(BPF_JEQ, value, 0, 1)],
+            NotNull(index) => {
+                vec![load(low(index)), jump(BPF_JEQ, 0, 0, 2), load(low(index) + 4), jump(BPF_JEQ, 0, 1, 0)]
+            }
             OpensFile(index) => vec![
                 load(low(index)),
                 jump(BPF_JSET, O_PATH as u32, 3, 0),

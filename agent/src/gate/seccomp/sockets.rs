@@ -1,0 +1,242 @@
+//! `connect`, `bind` and `listen`, made on a copy of the caller's descriptor, so that neither the socket nor the address
+//! can be swapped.
+
+use std::{
+    ffi::OsString,
+    net::SocketAddr,
+    os::{
+        fd::{AsFd, AsRawFd, OwnedFd, RawFd},
+        unix::{ffi::OsStrExt, fs::FileTypeExt},
+    },
+    path::Path,
+};
+
+use nix::{
+    errno::Errno,
+    fcntl::{self, AT_FDCWD, AtFlags, FcntlArg, OpenHow, ResolveFlag},
+    sys::{
+        socket::{SockaddrStorage, getpeername, getsockname},
+        stat,
+    },
+    unistd,
+};
+
+use super::{
+    address::{self, Address},
+    caller::Caller,
+    ledger::Identity,
+    lock,
+    node::{Found, HANDLE, Node, Spot},
+    peers::{PeerKey, Repeat},
+    resolve::Route,
+    turn::{DONE, Outcome, Reply, Stop, Turn},
+};
+use crate::{
+    gate::{Call, Leave, Peer, Protocol, Shape},
+    sys::socket::{self, ADDRESS_LIMIT},
+};
+
+pub struct Socket {
+    pub file: OwnedFd,
+    pub inode: u64,
+    pub domain: i32,
+    pub kind: i32,
+}
+
+impl Socket {
+    pub fn of(caller: Caller, descriptor: RawFd) -> nix::Result<Self> {
+        let file: OwnedFd = caller.descriptor(descriptor)?;
+        let [domain, kind] = [libc::SO_DOMAIN, libc::SO_TYPE].map(|name| socket::option(file.as_fd(), name));
+        Ok(Self { inode: stat::fstat(&file)?.st_ino, domain: domain?, kind: kind?, file })
+    }
+
+    pub fn protocol(&self) -> Protocol {
+        match (self.domain, self.kind) {
+            (libc::AF_UNIX, _) => Protocol::Unix,
+            (_, libc::SOCK_STREAM) => Protocol::Tcp,
+            _ => Protocol::Udp,
+        }
+    }
+
+    pub fn blocks(&self) -> nix::Result<bool> {
+        Ok(fcntl::fcntl(&self.file, FcntlArg::F_GETFL)? & libc::O_NONBLOCK == 0)
+    }
+}
+
+/// An address that may be reached.
+#[derive(Default)]
+pub struct Destination {
+    pub bytes: Vec<u8>,
+    /// The address given, and its redirect.
+    internet: Option<(SocketAddr, Option<SocketAddr>)>,
+    /// The socket file that `bytes` leads to.
+    _pinned: Option<Node>,
+}
+
+impl Destination {
+    /// For an address that the kernel will refuse or ignore.
+    pub fn unjudged(bytes: Vec<u8>) -> Self {
+        Self { bytes, ..Self::default() }
+    }
+}
+
+impl Turn<'_> {
+    pub fn address(&self, address: u64, length: u64) -> nix::Result<Vec<u8>> {
+        let length: usize = length as u32 as usize;
+        if length > ADDRESS_LIMIT { Err(Errno::EINVAL) } else { self.caller.bytes(address, length) }
+    }
+
+    /// Returns once this socket may connect or send to an address, with the one to give the kernel.
+    pub fn permit_peer(&mut self, socket: &Socket, bytes: Vec<u8>, is_connect: bool) -> Result<Destination, Stop> {
+        match Address::parse(&bytes, socket.domain, is_connect)? {
+            Address::Nobody => Ok(Destination::unjudged(bytes)),
+            Address::Internet(given) => {
+                let redirect: Option<SocketAddr> =
+                    self.reach(socket, PeerKey::Internet(given), |_| Ok(Peer::Address(given)))?;
+                lock(&self.shared.peers).note_route(socket.inode, given, redirect.unwrap_or(given));
+                Ok(Destination {
+                    bytes: redirect.map_or(bytes, address::internet),
+                    internet: Some((given, redirect)),
+                    _pinned: None,
+                })
+            }
+            Address::Abstract(name) => {
+                self.reach(socket, PeerKey::Abstract(name.clone()), |_| Ok(Peer::Abstract(name)))?;
+                Ok(Destination::unjudged(bytes))
+            }
+            Address::Path(path) => {
+                let found: Found = Route::new(self.caller, libc::AT_FDCWD, path).find(AtFlags::empty())?;
+                if !found.file.metadata.file_type().is_socket() {
+                    return Err(Errno::ECONNREFUSED.into());
+                }
+                let peer = |turn: &mut Self| Ok(Peer::Socket(turn.object(&found.file, found.path()?)));
+                self.reach(socket, PeerKey::File(Identity::of(&found.file)), peer)?;
+                Ok(Destination {
+                    bytes: address::unix(found.file.pinned().as_bytes()),
+                    internet: None,
+                    _pinned: Some(found.file),
+                })
+            }
+        }
+    }
+
+    fn reach(
+        &mut self,
+        socket: &Socket,
+        key: PeerKey,
+        peer: impl FnOnce(&mut Self) -> nix::Result<Peer>,
+    ) -> Result<Option<SocketAddr>, Stop> {
+        let repeat: Repeat = (self.image, socket.protocol(), key);
+        if let Some(redirect) = lock(&self.shared.peers).leave(socket.inode, &repeat) {
+            return Ok(redirect);
+        }
+        let peer: Peer = peer(self)?;
+        let leave: Leave = self.ask(Call::Connect { socket: socket.inode, protocol: socket.protocol(), peer })?;
+        if leave.repeat {
+            lock(&self.shared.peers).allow_repeat(repeat, leave.redirect);
+        }
+        Ok(leave.redirect)
+    }
+
+    pub fn connect(&mut self, descriptor: RawFd, address: u64, length: u64) -> Outcome {
+        let socket: Socket = Socket::of(self.caller, descriptor)?;
+        let to: Destination = self.permit_peer(&socket, self.address(address, length)?, true)?;
+        let connect = || socket::connect(socket.file.as_fd(), &to.bytes);
+        let may_block: bool = socket.kind != libc::SOCK_DGRAM && socket.blocks()?;
+        let result: Result<(), Stop> = if may_block { self.patiently(connect) } else { connect().map_err(Stop::from) };
+        let is_under_way: bool =
+            matches!(result, Err(Stop::Signalled | Stop::Fail(Errno::EINPROGRESS | Errno::EALREADY | Errno::EINTR)));
+        lock(&self.shared.peers).set_connecting(socket.inode, to.internet.filter(|_| is_under_way));
+        result.and(DONE)
+    }
+
+    pub fn bind(&mut self, descriptor: RawFd, address: u64, length: u64) -> Outcome {
+        let socket: Socket = Socket::of(self.caller, descriptor)?;
+        let bytes: Vec<u8> = self.address(address, length)?;
+        let address: Option<Peer> = match Address::parse(&bytes, socket.domain, false)? {
+            Address::Path(path) => return self.bind_file(&socket, path),
+            Address::Abstract(name) => Some(Peer::Abstract(name)),
+            Address::Internet(address) if socket.protocol() == Protocol::Udp => Some(Peer::Address(address)),
+            Address::Internet(_) | Address::Nobody => None,
+        };
+        if let Some(address) = address {
+            self.ask(Call::Listen { socket: socket.inode, protocol: socket.protocol(), address })?;
+        }
+        socket::bind(socket.file.as_fd(), &bytes)?;
+        DONE
+    }
+
+    fn bind_file(&mut self, socket: &Socket, path: OsString) -> Outcome {
+        let spot: Spot = Route::new(self.caller, libc::AT_FDCWD, path.clone()).spot()?;
+        let caller: Caller = self.caller;
+        let bind = || {
+            // `getsockname` repeats the path, so it stays as given wherever that leads to the judged directory.
+            unistd::fchdir(caller.handle(libc::AT_FDCWD)?)?;
+            let is_direct: bool = leads_to(Path::new(&path), &spot.directory);
+            if !is_direct {
+                unistd::fchdir(&spot.directory.handle)?;
+            }
+            let name: &OsString = if is_direct { &path } else { &spot.name };
+            socket::bind(socket.file.as_fd(), &address::unix(name.as_bytes())).and(unistd::chdir("/"))
+        };
+        match self.create(&spot, Shape::File, bind) {
+            Err(Stop::Fail(Errno::EEXIST)) => Err(Errno::EADDRINUSE.into()),
+            outcome => outcome,
+        }
+    }
+
+    pub fn listen(&mut self, descriptor: RawFd, backlog: i32) -> Outcome {
+        let socket: Socket = Socket::of(self.caller, descriptor)?;
+        if socket.protocol() == Protocol::Tcp {
+            let bound = || getsockname(socket.file.as_raw_fd()).and_then(internet);
+            let address: SocketAddr = bound()?;
+            self.ask(Call::Listen { socket: socket.inode, protocol: Protocol::Tcp, address: Peer::Address(address) })?;
+            if bound()? != address {
+                return Err(Stop::Again);
+            }
+        }
+        socket::listen(socket.file.as_fd(), backlog)?;
+        DONE
+    }
+
+    /// The socket, if it has ever been redirected. Only then has the gate anything to hide from the caller.
+    pub fn redirected(&self, descriptor: RawFd) -> Option<Socket> {
+        if lock(&self.shared.peers).is_empty() {
+            return None;
+        }
+        Socket::of(self.caller, descriptor).ok().filter(|socket| lock(&self.shared.peers).is_redirected(socket.inode))
+    }
+
+    pub fn peer_name(&mut self, descriptor: RawFd, address: u64, length: u64) -> Outcome {
+        let Some(socket) = self.redirected(descriptor) else { return Ok(Reply::Continue) };
+        let real: SocketAddr = getpeername(socket.file.as_raw_fd()).and_then(internet)?;
+        self.tell_address(&socket, address::internet(real), address, length)?;
+        DONE
+    }
+
+    /// Writes a peer's address, as the caller knows it, to a buffer whose size is at `length`.
+    pub fn tell_address(&self, socket: &Socket, real: Vec<u8>, buffer: u64, length: u64) -> nix::Result<()> {
+        let apparent: Option<SocketAddr> = match Address::parse(&real, socket.domain, true) {
+            Ok(Address::Internet(real)) => lock(&self.shared.peers).apparent(socket.inode, real),
+            _ => None,
+        };
+        let bytes: Vec<u8> = apparent.map_or(real, address::internet);
+        let room: usize = self.caller.value::<i32>(length)?.try_into().map_err(|_| Errno::EINVAL)?;
+        self.ensure_waiting()?;
+        self.caller.write(buffer, &bytes[..room.min(bytes.len())])?;
+        self.caller.write(length, &(bytes.len() as u32).to_ne_bytes())
+    }
+}
+
+fn internet(address: SockaddrStorage) -> nix::Result<SocketAddr> {
+    let v4: Option<SocketAddr> = address.as_sockaddr_in().map(|&v4| v4.into());
+    v4.or_else(|| address.as_sockaddr_in6().map(|&v6| v6.into())).ok_or(Errno::EAFNOSUPPORT)
+}
+
+/// Whether this thread, following `path`, would put its last name into `directory`.
+fn leads_to(path: &Path, directory: &Node) -> bool {
+    let how: OpenHow = OpenHow::new().flags(HANDLE).resolve(ResolveFlag::RESOLVE_NO_MAGICLINKS);
+    let parent =
+        path.parent().map(|parent| fcntl::openat2(AT_FDCWD, &Path::new(".").join(parent), how).and_then(Node::new));
+    parent.is_some_and(|parent| parent.is_ok_and(|parent| parent.is(&directory.metadata)))
+}
