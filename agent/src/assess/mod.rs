@@ -6,6 +6,7 @@
 mod aliases;
 mod files;
 mod install;
+mod links;
 mod loss;
 mod moves;
 mod originals;
@@ -34,6 +35,7 @@ use crate::{
     undo::Change,
     workspace::Workspace,
 };
+use links::Links;
 use originals::Originals;
 use sites::Sites;
 
@@ -57,6 +59,7 @@ pub struct Assessor {
     policy: Arc<Policy>,
     sites: Sites,
     originals: Originals,
+    links: Links,
     network: Network,
     /// The names whose reading is an action.
     secrets: Names,
@@ -88,6 +91,7 @@ impl Assessor {
         Self {
             sites: Sites::new(policy.clone(), workspace, floor, dirs),
             originals: Originals::default(),
+            links: Links::default(),
             network: Network::new(policy.clone()),
             secrets: policy.watch().secrets,
             policy,
@@ -131,6 +135,7 @@ impl Assessor {
     /// Takes note of a call that is about to be released. It must still be waiting, since its file may be read.
     pub fn allowed(&mut self, request: &Request, lineage: &Lineage, actions: &[Action]) {
         self.after_secret |= actions.iter().any(|action| self.reads_secret(action));
+        self.links.note(&request.call);
         self.note_change(&request.call, actions, is_git(lineage));
     }
 

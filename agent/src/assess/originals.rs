@@ -68,7 +68,8 @@ impl Originals {
 impl Assessor {
     /// The deletion of a file with these facts, unless nothing is at stake.
     pub(super) fn deletion(&mut self, file: &Object, facts: Facts, caller: &Caller<'_>) -> Option<Action> {
-        if self.sites.is_exempt(&file.path, facts) || (file.own && !self.originals.has(&file.path)) {
+        let is_new: bool = file.own || self.links.is_spare(file);
+        if self.sites.is_exempt(&file.path, facts) || (is_new && !self.originals.has(&file.path)) {
             return None;
         }
         let mut facts: Facts = facts - Facts::OWN;

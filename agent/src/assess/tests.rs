@@ -99,6 +99,11 @@ impl Rig {
         outcome
     }
 
+    fn link(&mut self, from: &str, to: &str) {
+        self.call(Call::Link { source: self.object(from).unwrap(), entry: self.entry(to) });
+        let _ = fs::hard_link(self.path(from), self.path(to));
+    }
+
     fn read(&mut self, name: &str) -> bool {
         self.call(Call::Read { file: self.object(name).unwrap() });
         self.assessor.after_secret
@@ -136,6 +141,15 @@ fn an_only_copy_is_not_made_cheap_by_a_detour() {
     assert!(!rig.leave.marks.contains(Marks::DELETE));
     assert_eq!(rig.delete("c"), "delete-only-copy");
     assert_eq!([rig.rename("d", "target/d"), rig.rename("docs", "target/docs")], ["delete-only-copy"; 2]);
+}
+
+#[test]
+fn a_name_that_the_sandbox_added_may_go_while_the_older_one_stands() {
+    let rig = &mut Rig::new("mkdir target");
+    for (from, to) in [("notes.md", "a"), ("notes.md", "b"), ("notes.md", "target/c"), ("target/c", "notes.md")] {
+        rig.link(from, to);
+    }
+    assert_eq!(["a", "notes.md", "b"].map(|name| rig.delete(name)), ["passes", "delete-only-copy", "delete-only-copy"]);
 }
 
 #[test]
