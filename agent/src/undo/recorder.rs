@@ -214,17 +214,25 @@ impl Recorder {
         names.iter().for_each(|name| self.vacant(below(top, name), batch));
     }
 
-    /// Whatever older file was at a path has been recorded by the time that the path is free.
+    /// Notes a name that a call would make. If it is taken the call will fail, as a rename onto a full directory does,
+    /// and what is there must not pass for the sandbox's work.
     fn vacant(&self, path: PathBuf, batch: &mut Batch) {
-        if !self.before.contains_key(&path) {
-            batch.before.entry(path).or_insert(State::Absent);
+        if self.is_new(&path, batch) && matches!(disk::find(&path), Ok(None)) {
+            batch.before.insert(path, State::Absent);
         }
+    }
+
+    fn is_new(&self, path: &Path, batch: &Batch) -> bool {
+        !self.before.contains_key(path) && !batch.before.contains_key(path)
     }
 
     fn keep(&mut self, object: &Object, stake: Stake, batch: &mut Batch) {
         self.handled.insert(inode(object));
         if object.own {
-            self.vacant(object.path.clone(), batch);
+            // An older file at this path would have been recorded when it went.
+            if self.is_new(&object.path, batch) {
+                batch.before.insert(object.path.clone(), State::Absent);
+            }
         } else if !batch.before.contains_key(&object.path)
             && let Err(error) = self.keep_older(object, stake, batch)
         {
