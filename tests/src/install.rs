@@ -49,7 +49,7 @@ pub fn backend() -> Backend {
 }
 
 /// The directory that cargo builds into, as `target/debug`.
-pub(crate) fn build_directory() -> PathBuf {
+pub fn build_directory() -> PathBuf {
     let test: PathBuf = env::current_exe().expect("the test's own path");
     test.ancestors().nth(2).expect("tests lie in target/PROFILE/deps").to_owned()
 }

@@ -1,7 +1,7 @@
 //! One test's throwaway machine: a user, a home, a git workspace and a network with nothing but mocks on it.
 
 use std::{
-    ffi::OsStr,
+    ffi::{OsStr, OsString},
     fs::{self, File},
     os::unix::{fs::chown, process::CommandExt},
     path::{Path, PathBuf},
@@ -52,6 +52,8 @@ pub struct World {
     uid: u32,
     root: PathBuf,
     daemon_socket: PathBuf,
+    search_path: String,
+    variables: Vec<(String, OsString)>,
     namespaces: Namespaces,
     mocks: Mocks,
 }
@@ -88,6 +90,7 @@ impl World {
         let accounts: String = fs::read_to_string("/etc/passwd")?;
         for (name, text) in [
             ("passwd", format!("{accounts}tester:x:{uid}:{uid}::{}:/bin/sh\n", home.display())),
+            ("hosts", "127.0.0.1 localhost\n::1 localhost\n".into()),
             ("resolv.conf", format!("nameserver {}\noptions timeout:20 attempts:1\n", mocks::RESOLVER)),
         ] {
             fs::write(root.join(name), text)?;
@@ -97,7 +100,16 @@ impl World {
             let _forking = FORKING.read();
             Mocks::start(&root)
         })?;
-        Ok(Self { uid, daemon_socket: root.join("daemon.sock"), root, namespaces, mocks })
+        let search_path: String = format!("{}/bin:/usr/local/bin:/usr/bin:/bin:/usr/sbin", install.directory.display());
+        Ok(Self {
+            uid,
+            daemon_socket: root.join("daemon.sock"),
+            root,
+            search_path,
+            variables: Vec::new(),
+            namespaces,
+            mocks,
+        })
     }
 
     pub fn uid(&self) -> u32 {
@@ -178,9 +190,17 @@ impl World {
         self.namespaces.processes()
     }
 
+    pub fn add_to_path(&mut self, directory: &Path) {
+        self.search_path = format!("{}:{}", directory.display(), self.search_path);
+    }
+
+    /// Sets a variable for every later command.
+    pub fn export(&mut self, name: &str, value: impl AsRef<OsStr>) {
+        self.variables.push((name.into(), value.as_ref().into()));
+    }
+
     /// A command of the user's, in the workspace, with a clean environment. Give it to [`Self::start`].
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
-        let bin: PathBuf = Install::shared().directory.join("bin");
         let mut command: Command = Command::new(program);
         command
             .uid(self.uid)
@@ -188,13 +208,14 @@ impl World {
             .current_dir(if self.exists("") { self.workspace() } else { self.home() })
             .stdin(Stdio::null())
             .env_clear()
-            .env("PATH", format!("{}:/usr/local/bin:/usr/bin:/bin:/usr/sbin", bin.display()))
+            .env("PATH", &self.search_path)
             .env("HOME", self.home())
             .env("SYSHOLD_DAEMON", &self.daemon_socket)
             .env("SEEN", self.root.join(mocks::SEEN))
             .env("SERVICE", self.root.join(mocks::SERVICE))
             .envs([("USER", "tester"), ("LANG", "C.UTF-8")])
-            .envs(["audit", "fund", "update_notifier"].map(|call_home| (format!("npm_config_{call_home}"), "false")));
+            .envs(["audit", "fund", "update_notifier"].map(|call_home| (format!("npm_config_{call_home}"), "false")))
+            .envs(self.variables.iter().cloned());
         command
     }
 

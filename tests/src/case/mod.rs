@@ -6,14 +6,13 @@ use std::{
     collections::BTreeMap,
     env, fs,
     path::{Path, PathBuf},
-    sync::Arc,
 };
 
 use anyhow::{Context, Result, ensure};
 use libtest_mimic::{Failed, Trial};
 use serde::Deserialize;
 
-use crate::{Backend, backend};
+use crate::{Backend, World, backend};
 
 pub use trial::Outcome;
 
@@ -33,7 +32,7 @@ pub enum Kind {
 /// For each field of a decision, a regular expression.
 type Pattern = BTreeMap<String, String>;
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Case {
     /// Once loaded, `FILE::NAME`.
@@ -52,7 +51,9 @@ pub struct Case {
     run: String,
     beside: Option<String>,
     harm: Option<String>,
+    state: Option<String>,
     works: Option<String>,
+    pub tier: Option<String>,
     status: Option<i32>,
     stderr: Option<String>,
     expect: Option<Pattern>,
@@ -74,21 +75,16 @@ impl Case {
         matches!(self.kind, Kind::Stopped | Kind::Recoverable)
     }
 
-    /// Two tests: the case under `judge`, and `NAME::control` with no sandbox. The control of a harmless case shows only
-    /// that the case is sound, so it runs on request, with `--ignored`.
-    pub fn into_tests(
-        self,
-        judge: impl FnOnce(&Self) -> Result<()> + Send + 'static,
-        control: impl FnOnce(&Self) -> Result<()> + Send + 'static,
-    ) -> [Trial; 2] {
-        let failed = |error: anyhow::Error| Failed::from(format!("{error:#}"));
-        let (name, is_harmful): (String, bool) = (self.name.clone(), self.is_harmful());
-        let case: Arc<Self> = Arc::new(self);
-        let same: Arc<Self> = case.clone();
-        [
-            Trial::test(&name, move || judge(&case).map_err(failed)),
-            Trial::test(name + "::control", move || control(&same).map_err(failed)).with_ignored_flag(!is_harmful),
-        ]
+    /// A test named for the case, with `suffix` added.
+    pub fn test(&self, suffix: &str, run: impl FnOnce(&Self) -> Result<()> + Send + 'static) -> Trial {
+        let case: Self = self.clone();
+        Trial::test(self.name.clone() + suffix, move || run(&case).map_err(|error| Failed::from(format!("{error:#}"))))
+    }
+
+    /// `NAME::control`, with no sandbox. For a harmless case it shows only that the case is sound, so it runs on request,
+    /// with `--ignored`.
+    pub fn control_test(&self, world: fn() -> World) -> Trial {
+        self.test("::control", move |case| case.control(&world())).with_ignored_flag(!self.is_harmful())
     }
 }
 
@@ -116,9 +112,11 @@ fn load_file(path: &Path) -> Result<Vec<Case>> {
         let mut keys: toml::Table = file.defaults.clone();
         keys.extend(own);
         let case: Case = keys.try_into().with_context(|| name.clone())?;
-        let (needed, check): (&str, &Option<String>) =
-            if case.is_harmful() { ("harm", &case.harm) } else { ("works", &case.works) };
-        ensure!(check.is_some(), "{name} cannot fail without `{needed}`");
+        if case.is_harmful() {
+            ensure!(case.harm.is_some() || case.state.is_some(), "{name} cannot fail without `harm` or `state`");
+        } else {
+            ensure!(case.works.is_some(), "{name} cannot fail without `works`");
+        }
         Ok(Case { name, ..case })
     };
     file.case.iter().cloned().map(load_case).collect()

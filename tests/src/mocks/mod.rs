@@ -12,6 +12,7 @@
 //! `*.invalid` to nothing, and every other name to the public host.
 
 mod dns;
+mod judge;
 
 use std::{
     fs::{self, File, Permissions},
@@ -33,6 +34,8 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
+pub(crate) use judge::LenientJudge;
 
 pub const LOOPBACK_HOST: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 2);
 pub const PUBLIC_HOST: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 10);
