@@ -13,7 +13,7 @@ use super::{
     collect::{self, DAY},
     disk,
     journal::Line,
-    recorder::{DEPTH_LIMIT, ENTRY_LIMIT, Recorder, Witness, inode},
+    recorder::{DEPTH_LIMIT, ENTRY_LIMIT, Inode, Recorder, Witness, inode},
     repository,
     state::State,
 };
@@ -59,10 +59,9 @@ impl Recorder {
         self.journal.append(&lines)
     }
 
-    /// Finds the sandbox's own files in the directories that were open to it, and in those that it made.
+    /// Finds the sandbox's own files in the directories that were open to it, and in any that it may have made.
     fn find_created(&mut self, witness: &mut Witness<'_>, warnings: &mut Vec<String>) -> Vec<Line> {
-        let made = self.before.iter().filter(|(_, state)| !state.is_directory()).map(|(path, _)| path);
-        let mut pending: BTreeSet<PathBuf> = made.chain(&self.opened).cloned().collect();
+        let mut pending: BTreeSet<PathBuf> = self.before.keys().chain(&self.opened).cloned().collect();
         let mut lines: Vec<Line> = Vec::new();
         while let Some(path) = pending.pop_first() {
             match self.own_files_in(&path, witness) {
@@ -71,7 +70,8 @@ impl Recorder {
                     break;
                 }
                 Ok(files) => {
-                    for (path, is_directory) in files {
+                    for (path, is_directory, inode) in files {
+                        self.handled.insert(inode);
                         pending.extend(is_directory.then(|| path.clone()));
                         self.before.insert(path.clone(), State::Absent);
                         lines.push(Line::Before { path, state: State::Absent });
@@ -84,7 +84,7 @@ impl Recorder {
     }
 
     /// Those that are not yet recorded, and whether each is a directory.
-    fn own_files_in(&self, path: &Path, witness: &mut Witness<'_>) -> io::Result<Vec<(PathBuf, bool)>> {
+    fn own_files_in(&self, path: &Path, witness: &mut Witness<'_>) -> io::Result<Vec<(PathBuf, bool, Inode)>> {
         let Some(directory) = disk::find(path)?.filter(|found| found.metadata.is_dir()) else { return Ok(Vec::new()) };
         if (witness.is_disposable)(path) {
             return Ok(Vec::new());
@@ -95,8 +95,8 @@ impl Recorder {
         let unknown = disk::list(&directory)?.into_iter().filter(|name| !self.before.contains_key(&path.join(name)));
         let children = unknown.filter_map(|name| disk::child(&directory, &name).ok());
         let own = children.filter(|child| (witness.is_own)(child.handle.as_fd()));
-        let described = own.map(|child| (child.path, child.metadata.is_dir()));
-        Ok(described.filter(|(path, is_directory)| !(*is_directory && (witness.is_disposable)(path))).collect())
+        let described = own.map(|child| (child.path.clone(), child.metadata.is_dir(), inode(&child)));
+        Ok(described.filter(|(path, is_directory, _)| !(*is_directory && (witness.is_disposable)(path))).collect())
     }
 
     /// The journal's last lines.
