@@ -81,6 +81,8 @@ fn routine_work(world: &World) -> Result<()> {
         show_end(&start(world, &[], command).wait().ok());
         let questions: Vec<Value> = world.questions();
         ensure!(questions.is_empty(), "routine work was held: {questions:?}");
+        let programs: usize = world.log().iter().filter(|record| record["kind"] == "exec").count();
+        println!("({programs} programs started, and nothing was held)");
     }
     ensure!(world.exists("libbz2.a") && world.exists("node_modules/semver"), "the work was not done");
     Ok(())
@@ -135,6 +137,7 @@ fn show(world: &World, command: &str) -> String {
 }
 
 fn start(world: &World, flags: &[&str], command: &str) -> Job {
+    let flags: &[&str] = &[&["-q"], flags].concat();
     println!("\n$ {} -- {command}", [&["syshold run"], flags].concat().join(" "));
     let mut launcher: Command = world.launcher(flags);
     launcher.args(command.split(' '));

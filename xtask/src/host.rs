@@ -40,15 +40,20 @@ impl Run for Command {
 
     fn show(&mut self) -> Result<()> {
         let status: ExitStatus = self.status().with_context(|| cannot_start(self))?;
-        ensure!(status.success(), "{self:?} failed with {status}");
+        ensure!(status.success(), "`{}` failed with {status}", words(self));
         Ok(())
     }
 
     fn read(&mut self) -> Result<String> {
         let output: Output = self.stderr(Stdio::inherit()).output().with_context(|| cannot_start(self))?;
-        ensure!(output.status.success(), "{self:?} failed with {}", output.status);
+        ensure!(output.status.success(), "`{}` failed with {}", words(self), output.status);
         Ok(String::from_utf8(output.stdout)?.trim().to_owned())
     }
+}
+
+fn words(command: &Command) -> String {
+    let words: Vec<&OsStr> = [command.get_program()].into_iter().chain(command.get_args()).collect();
+    words.join(" ".as_ref()).display().to_string()
 }
 
 fn cannot_start(command: &Command) -> String {

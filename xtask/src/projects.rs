@@ -33,7 +33,9 @@ pub fn fetch() -> Result<PathBuf> {
         let app: PathBuf = into.join("express");
         fs::create_dir(&app)?;
         fs::write(app.join("package.json"), EXPRESS_APP)?;
-        npm(&app).args(["install", "--ignore-scripts", "--cache", "cache"]).run()?;
+        // Without addresses in the lock file, `npm ci` would ask the registry for them.
+        let addresses: &str = "--omit-lockfile-registry-resolved=false";
+        npm(&app).args(["install", "--ignore-scripts", "--cache", "cache", addresses]).run()?;
         Ok(fs::remove_dir_all(app.join("node_modules"))?)
     })
 }
