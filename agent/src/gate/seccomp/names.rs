@@ -12,7 +12,10 @@ use std::{
 use nix::{
     errno::Errno,
     fcntl::{self, AT_FDCWD, AtFlags, RenameFlags},
-    sys::stat::{self, Mode, SFlag},
+    sys::{
+        stat::{self, Mode, SFlag},
+        statfs::PROC_SUPER_MAGIC,
+    },
     unistd::{self, UnlinkatFlags},
 };
 
@@ -36,6 +39,10 @@ impl Turn<'_> {
         let shared = self.shared;
         if self.ledger().may_create(spot, &shared.watch.create) {
             return Ok((Marks::all(), self.ledger().place(&spot.directory)));
+        }
+        // As in a shell's `>/dev/fd/9` with that descriptor closed.
+        if spot.directory.is_on(PROC_SUPER_MAGIC)? {
+            return Err(Errno::ENOENT.into());
         }
         let entry: Entry = self.entry(spot)?;
         let leave: Leave = self.ask(Call::Create { entry: entry.clone(), shape })?;

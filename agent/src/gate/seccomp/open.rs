@@ -29,7 +29,9 @@ const WRITING: OFlag = OFlag::O_ACCMODE.union(OFlag::O_TRUNC);
 impl Turn<'_> {
     pub fn open(&mut self, (start, path): At, flags: i32, mode: u64) -> Outcome {
         let (flags, mode): (OFlag, Mode) = (OFlag::from_bits_retain(flags), Mode::from_bits_truncate(mode as u32));
-        if flags.contains(OFlag::O_CREAT | OFlag::O_DIRECTORY) {
+        let is_bad_unnamed: bool =
+            flags.contains(UNNAMED) && !(flags.contains(OFlag::O_DIRECTORY) && flags.intersects(OFlag::O_ACCMODE));
+        if is_bad_unnamed || flags.contains(OFlag::O_CREAT | OFlag::O_DIRECTORY) {
             return Err(Errno::EINVAL.into());
         }
         let route: Route = self.route(start, path)?;
