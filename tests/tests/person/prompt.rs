@@ -44,6 +44,7 @@ fn no_reaches_the_agent_with_its_message() {
     let (world, terminal, child) = start("rm notes.md");
     terminal.answer("project/notes.md", "n those are my notes");
     assert_eq!(status(child), Some(1));
+    terminal.expect("syshold: denied");
     terminal.expect("those are my notes");
     assert!(world.exists("notes.md"));
     assert_eq!(world.questions()[0]["message"], "those are my notes");
@@ -95,14 +96,14 @@ fn ctrl_c_denies_the_hold_and_interrupts_the_command() {
 
 #[test]
 fn keys_typed_before_the_prompt_go_to_the_agent_and_the_answer_does_not() {
-    let script = "echo ready; until test -e go; do sleep 0.1; done; rm a; echo over; head -n 2 > heard";
+    let script = "echo ready; until test -e go; do sleep 0.1; done; rm a; echo over | tr a-z A-Z; head -n 2 > heard";
     let (world, terminal, child) = start(script);
     terminal.expect("ready");
     terminal.press("yes\r");
     terminal.expect("yes");
     world.write("go", "");
     terminal.answer("project/a", "n");
-    terminal.expect("over");
+    terminal.expect("OVER");
     terminal.press("later\r");
     assert_eq!(status(child), Some(0));
     assert!(world.exists("a"));
@@ -114,7 +115,7 @@ fn a_full_screen_agent_neither_covers_the_prompt_nor_loses_its_screen() {
     let agent = r"stty raw -echo; printf '\033[?1049h'; trap 'touch resized' WINCH
         (until test -e quiet; do printf '\033[2J'; touch drew; sleep 0.05; done) &
         rm notes.md && touch quiet
-        until test -e go; do test -e resized && printf '\033[Hredrawn'; sleep 0.1; done";
+        until test -e go; do test -e resized && printf '\033[Hre%s' drawn; sleep 0.1; done";
     let (world, terminal, child) = start(agent);
     terminal.expect("Allow?");
     for _ in 0..2 {
@@ -175,11 +176,11 @@ fn ctrl_z_gives_the_shell_back_and_fg_resumes() {
     let terminal = Terminal::new(&world);
     let run = world.sandbox(&PROMPT, "echo ready; read line; echo got $line");
     let mut shell = world.command("sh");
-    shell.args(["-mc", r#""$@"; echo back; read line; fg > /dev/null"#, "sh", "syshold"]).args(run.get_args());
+    shell.args(["-mc", r#""$@"; echo suspended; read line; fg > /dev/null"#, "sh", "syshold"]).args(run.get_args());
     let child = terminal.start(&world, &shell);
     terminal.expect("ready");
     terminal.press("\x1a");
-    terminal.expect("back");
+    terminal.expect("suspended");
     assert!(terminal.is_cooked());
     terminal.press("\r");
     wait_until("syshold to take the terminal again", || !terminal.is_cooked());
