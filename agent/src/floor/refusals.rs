@@ -1,6 +1,8 @@
 //! The system calls that no sandbox may make, each with its errno and its reason. `docs/floor.md` lists them, and a test
 //! keeps the two the same.
 
+use std::ops::Range;
+
 use libc::*;
 use nix::errno::Errno;
 
@@ -8,6 +10,8 @@ use Test::{Has, Is, IsNot, NotNull};
 
 /// `mseal`, the last call of Linux 6.12. A later one may be a new way to do what a gate holds, so it gets `ENOSYS`.
 pub const NEWEST_CALL: c_long = SYS_mseal;
+/// Numbers that Linux 6.12 leaves free. A later kernel may use them too.
+pub const UNASSIGNED: Range<c_long> = 336..SYS_pidfd_send_signal;
 
 /// A test of one argument, by its index. All but `NotNull` look at the low 32 bits only, as the kernel does.
 #[derive(Clone, Copy, Debug)]
