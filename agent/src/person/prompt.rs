@@ -6,7 +6,7 @@ use ratatui::text::Span;
 
 use super::Hold;
 use crate::{
-    action::{Facts, Program},
+    action::{Facts, Kind, Program},
     text::Escaped,
 };
 
@@ -54,8 +54,10 @@ pub fn describe(hold: &Hold) -> Vec<Row> {
     let warnings = WARNINGS.iter().filter(|(fact, _)| hold.facts.contains(*fact));
     let mut rows: Vec<Row> = labelled("why", [(Tone::Plain, why)]);
     rows.extend(labelled("note", warnings.map(|(_, text)| (Tone::Warning, (*text).to_owned()))));
-    rows.extend(labelled("who", chain(hold)));
-    rows.extend(labelled("more", hold.details.iter().map(|line| (diff_tone(line), line.clone()))));
+    let who: Vec<Row> = labelled("who", chain(hold));
+    let details = |label: &str| labelled(label, hold.details.iter().map(|line| (diff_tone(line), line.clone())));
+    // A small window cuts the end off, and of a script that has changed, the change matters most.
+    rows.extend(if hold.action == Kind::Script { [details("what"), who] } else { [who, details("more")] }.concat());
     rows
 }
 

@@ -99,7 +99,7 @@ fn draw_hold(frame: &mut Frame<'_>, hold: &Hold, scroll: u16, area: Rect) -> u16
     let hidden: u16 = u16::try_from(lines.len()).unwrap_or(u16::MAX).saturating_sub(inner.height);
     let scroll: u16 = scroll.min(hidden);
     if scroll < hidden {
-        block = block.title_bottom(Line::from(format!(" {} more lines: PgDn ", hidden - scroll)).right_aligned());
+        block = block.title_bottom(Line::from(format!(" PgDn for {} more ", hidden - scroll)).right_aligned());
     }
     frame.render_widget(Paragraph::new(lines).scroll((scroll, 0)).block(block), area);
     scroll
