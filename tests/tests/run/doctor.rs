@@ -1,0 +1,37 @@
+//! `syshold doctor` agrees with `syshold run`.
+
+use serde_json::Value;
+use syshold_tests::{World, backend};
+
+#[test]
+fn it_names_the_back_end_that_works() {
+    let world = World::new();
+    let report: Value =
+        world.syshold(&["doctor", "--json", "--backend", backend().name()]).ok().stdout.parse().unwrap();
+    assert_eq!(report["backend"], backend().name());
+    assert!(report["checks"].to_string().contains("held and refused a trial call"), "{report}");
+    assert!(!world.syshold(&["log"]).succeeded(), "a trial is not a run");
+}
+
+#[test]
+fn without_a_daemon_it_says_why_seccomp_is_used() {
+    let world = World::new();
+    let text = world.sh("SYSHOLD_DAEMON=/nowhere syshold doctor").ok().stdout;
+    assert!(text.contains("no   ebpf") && text.contains("with the seccomp back end"), "{text}");
+    world.sh("SYSHOLD_DAEMON=/nowhere syshold doctor --backend ebpf").exits(1);
+}
+
+#[test]
+fn it_fails_where_a_run_would() {
+    let world = World::new();
+    let fails = |prefix: &str, cause: &str| {
+        let ran = world.sh(&format!("{prefix} syshold doctor")).exits(1);
+        assert!(ran.stdout.contains(cause), "{ran}");
+        world.sh(&format!("{prefix} syshold run -- true")).exits(125);
+    };
+    fails("XDG_STATE_HOME=/usr", "set XDG_STATE_HOME");
+    world.write(".syshold.toml", "version = 1\nbackend = 'ebpf'");
+    fails("SYSHOLD_DAEMON=/nowhere", "requires the ebpf back end");
+    world.write(".syshold.toml", "version = 1\ncolour = 'red'");
+    fails("", "colour");
+}

@@ -1,0 +1,78 @@
+//! One question for one intent.
+
+use syshold_tests::World;
+
+use crate::WAIT;
+
+const REMOVERS: [&str; 3] =
+    ["rm -rf drafts", "python3 -c 'import shutil; shutil.rmtree(\"drafts\")'", "find drafts -delete"];
+
+/// `drafts` holds twenty files with no other copy, and as many that git has.
+fn world() -> World {
+    let world = World::new();
+    world.sh("mkdir -p drafts/deep && cd drafts && for n in $(seq 20); do echo $n > kept$n; done").ok();
+    world.sh("git add drafts && git commit -qm drafts").ok();
+    world.sh("for n in $(seq 10); do echo a$n > drafts/only$n; echo b$n > drafts/deep/only$n; done").ok();
+    world
+}
+
+#[test]
+fn one_yes_deletes_a_tree() {
+    let world = world();
+    for remover in REMOVERS {
+        let job = world.start(world.sandbox(&WAIT, remover));
+        let hold = world.hold("drafts");
+        assert!(hold["details"].to_string().contains("in drafts, 20 files have no other copy"), "{remover}: {hold}");
+        world.approve(&hold, &[]);
+        job.wait().ok().says("1 held, 0 denied");
+        assert!(!world.exists("drafts"));
+        world.syshold(&["undo", "--yes"]).ok();
+    }
+}
+
+#[test]
+fn one_no_stops_at_the_first_file_that_matters() {
+    let world = world();
+    let job = world.start(world.sandbox(&WAIT, "rm -rf drafts"));
+    let hold = world.hold("drafts");
+    let listing = world.sh("find drafts | sort").stdout;
+    world.deny(&hold, &[]);
+    let ran = job.wait().exits(1);
+    assert_eq!(ran.stderr.matches("syshold: denied delete").count(), 1, "{ran}");
+    assert_eq!(world.sh("find drafts | sort").stdout, listing);
+}
+
+#[test]
+fn a_yes_covers_neither_a_file_that_appeared_since_nor_another_command() {
+    let world = world();
+    world.sh("mkdir later && echo x > later/old").ok();
+    let job = world.start(world.sandbox(&WAIT, "rm -rf drafts later; rm notes.md"));
+    let hold = world.hold("drafts");
+    world.write("later/new", "written meanwhile");
+    world.approve(&hold, &[]);
+    world.deny(&world.hold("later/new"), &[]);
+    world.deny(&world.hold("notes.md"), &[]);
+    job.wait();
+    assert!(!world.exists("drafts") && world.exists("later/new") && world.exists("notes.md"));
+}
+
+#[test]
+fn a_yes_to_a_tree_does_not_answer_a_rule_with_a_reason_of_its_own() {
+    let world = world();
+    let policy = world.policy("[[rule]]\nid = 'precious'\naction = 'delete'\npath = 'notes.md'\ntier = 'ask'");
+    let job = world.start(world.sandbox(&["--on-hold", "wait", "--policy", &policy], "rm -rf drafts notes.md"));
+    world.approve(&world.hold("drafts"), &[]);
+    world.deny(&world.hold("notes.md"), &[]);
+    job.wait().exits(1);
+    assert!(world.exists("notes.md"));
+}
+
+#[test]
+fn one_no_covers_every_address_of_a_host() {
+    let world = World::new();
+    let job =
+        world.start(world.sandbox(&WAIT, "python3 -c 'import socket; socket.create_connection((\"a.test\", 80))'"));
+    world.deny(&world.hold("a.test:80"), &[]);
+    job.wait().exits(1).says("denied connect to a.test:80").says("1 held, 1 denied");
+    assert_eq!(world.seen(), "");
+}

@@ -1,0 +1,19 @@
+//! The supervisor, through `syshold run`, `doctor` and `grants`.
+
+mod command;
+mod doctor;
+mod grants;
+mod intents;
+mod limits;
+mod modes;
+
+use serde_json::Value;
+use syshold_tests::World;
+
+const WAIT: [&str; 2] = ["--on-hold", "wait"];
+
+/// The outcome and the decider of each action that was held or denied, as in "denied by person".
+fn verdicts(world: &World) -> Vec<String> {
+    let word = |value: &Value| value.as_str().unwrap().to_owned();
+    world.questions().iter().map(|decision| word(&decision["outcome"]) + " by " + &word(&decision["by"])).collect()
+}
