@@ -90,8 +90,8 @@ impl Supervisor {
     }
 
     pub(super) fn record(&mut self, case: &Case, finding: &Finding) -> Result<()> {
+        self.tally.count(case, finding);
         if case.tier() >= Tier::Judge && !finding.is_echo {
-            self.tally.count(case, finding);
             case.decisions(finding).take(1).for_each(|decision| self.judging.remember(decision));
             self.desk.update(|status| status.note(report::outcome(case, finding)));
         }

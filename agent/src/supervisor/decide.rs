@@ -11,7 +11,7 @@ use super::{
     options::Mode,
 };
 use crate::{
-    action::{Action, Decider, Lineage, Program, Tier},
+    action::{Action, Decider, Lineage, Outcome, Program, Tier},
     assess::Assessment,
     gate::{Call, CallId, Leave, Marks, Request, Verdict},
     script::{Code, Inspection},
@@ -66,22 +66,22 @@ impl Supervisor {
 
     pub(super) fn decide(&mut self, mut case: Case) -> Result<()> {
         if let Some(finding) = self.settle(&case)? {
-            return self.conclude(case, finding);
+            let is_new_denial: bool = finding.outcome == Outcome::Denied && !finding.is_echo;
+            return if is_new_denial { self.answer(case, finding) } else { self.conclude(case, finding) };
         }
         self.gate.park(case.id());
-        if case.unsaveable.is_none() {
-            case.loss = self.assessor.loss(&case.main().action, &case.lineage, &|file| self.gate.is_own(file));
-        }
+        case.loss = self.assessor.loss(&case.main().action, &case.lineage, &|file| self.gate.is_own(file));
         self.hold(case)
     }
 
     /// The finding, if it takes neither a model nor a person.
     pub(super) fn settle(&mut self, case: &Case) -> Result<Option<Finding>> {
         let tier: Tier = case.tier();
+        let earlier: Option<Finding> = self.intents.settle(case);
         Ok(if tier == Tier::Deny {
-            Some(Finding::denied(Decider::Policy))
-        } else if let Some(finding) = self.intents.settle(case) {
-            Some(finding)
+            earlier.filter(|finding| finding.by == Decider::Policy).or(Some(Finding::denied(Decider::Policy)))
+        } else if earlier.is_some() {
+            earlier
         } else if tier < Tier::Judge {
             Some(Finding::allowed(Decider::Policy))
         } else if self.options.mode == Mode::Unsupervised {

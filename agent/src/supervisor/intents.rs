@@ -69,11 +69,12 @@ impl Intents {
 impl Intent {
     fn covers(&self, case: &Case) -> bool {
         let is_same_caller: bool = (self.image, self.pid) == (case.request.actor.image, case.request.actor.pid);
-        let mut actions = case.actions.iter();
         is_same_caller
             && match (&self.aim, self.finding.outcome) {
                 // `rm` goes on after an error, and a no must not leave half a tree.
-                (Aim::Tree { loss, .. }, Outcome::Denied) => actions.any(|ruled| loss.covers(&ruled.action)),
+                (Aim::Tree { loss, .. }, Outcome::Denied) => {
+                    case.actions.iter().any(|ruled| loss.covers(&ruled.action))
+                }
                 (Aim::Tree { loss, rule }, Outcome::Allowed) => {
                     // A rule that insists on a person has a reason of its own, which a person must have read.
                     let was_asked = |ruling: &Ruling| {
@@ -83,7 +84,7 @@ impl Intent {
                         && case.held().all(|ruled| was_asked(&ruled.ruling) && loss.covers(&ruled.action))
                 }
                 (Aim::Retry(kind, target), _) => {
-                    actions.any(|ruled| ruled.is_held() && (ruled.action.kind, &ruled.action.target) == (*kind, target))
+                    case.held().any(|ruled| (ruled.action.kind, &ruled.action.target) == (*kind, target))
                 }
             }
     }

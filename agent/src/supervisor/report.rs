@@ -56,9 +56,10 @@ pub struct Tally {
 
 impl Tally {
     pub fn count(&mut self, case: &Case, finding: &Finding) {
-        self.held += usize::from(finding.by != Decider::Policy);
-        if finding.outcome == Outcome::Allowed {
-            self.unsaved += usize::from(case.unsaveable.is_some());
+        let is_allowed: bool = finding.outcome == Outcome::Allowed;
+        self.unsaved += usize::from(is_allowed && case.unsaveable.is_some());
+        self.held += usize::from(!finding.is_echo && finding.by != Decider::Policy);
+        if is_allowed || finding.is_echo {
             return;
         }
         self.denied += 1;

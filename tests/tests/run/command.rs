@@ -98,7 +98,8 @@ fn a_signal_denies_what_is_held_and_reaches_the_command() {
     let script = "import os, signal, time
 signal.signal(signal.SIGTERM, lambda *_: os._exit(9))
 try: os.unlink('notes.md')
-finally: time.sleep(600)";
+except OSError: pass
+while True: time.sleep(0.1)";
     world.write("job.py", script);
     let job = world.start(world.sandbox(&WAIT, "exec python3 job.py"));
     world.hold("notes.md");

@@ -76,3 +76,25 @@ fn one_no_covers_every_address_of_a_host() {
     job.wait().exits(1).says("denied connect to a.test:80").says("1 held, 1 denied");
     assert_eq!(world.seen(), "");
 }
+
+#[test]
+fn a_search_of_path_is_one_denial() {
+    let world = World::new();
+    let policy = world.policy("[[rule]]\nid = 'never'\naction = 'exec'\nprogram = 'touch'\ntier = 'deny'");
+    let ran = world.run(&["--policy", &policy], "env PATH=/usr/bin:/usr/bin/. touch ran").says("0 held, 1 denied");
+    assert_eq!((world.questions().len(), ran.stderr.matches("denied exec").count()), (2, 1), "{ran}");
+}
+
+#[test]
+fn a_tree_that_cannot_be_saved_is_one_more_question() {
+    let world = World::new();
+    let policy = world.policy("[undo]\nmax_size = '64KiB'");
+    world.sh("mkdir big && for n in 1 2 3; do head -c 100000 /dev/urandom > big/$n; done").ok();
+    let job = world.start(world.sandbox(&["--on-hold", "wait", "--policy", &policy], "rm -r big"));
+    for rule in ["delete-only-copy", "unsaveable"] {
+        let hold = world.hold("big");
+        assert_eq!(hold["rule"], rule);
+        world.approve(&hold, &[]);
+    }
+    job.wait().ok().says("3 of the changes could not be saved");
+}

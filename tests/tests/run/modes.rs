@@ -20,7 +20,7 @@ fn unsupervised_and_dry_runs_pass_holds_but_keep_deny_and_undo() {
     let world = World::new();
     let policy = world.policy(NEVER_TOUCH);
     for flag in ["--mode=unsupervised", "--dry-run"] {
-        world.run(&[flag, "--policy", &policy], "rm notes.md; : > .envrc; touch ran");
+        world.run(&[flag, "--policy", &policy], "rm notes.md; : > .envrc; /usr/bin/touch ran");
         assert!(!world.exists("notes.md") && world.exists(".envrc") && !world.exists("ran"));
         assert_eq!(verdicts(&world), ["allowed by mode", "allowed by mode", "denied by policy"]);
         world.syshold(&["undo", "--yes"]).ok();
