@@ -24,6 +24,7 @@ mod install;
 mod job;
 pub mod mocks;
 mod namespaces;
+pub mod terminal;
 mod world;
 
 pub use client::{is_question, matches};

@@ -4,6 +4,7 @@ mod daemon;
 mod doctor;
 mod grants;
 mod holds;
+mod hook;
 mod log;
 mod policy;
 mod run;
@@ -37,6 +38,8 @@ enum Command {
     #[command(flatten)]
     Policy(policy::Command),
     #[command(flatten)]
+    Hook(hook::Command),
+    #[command(flatten)]
     Daemon(daemon::Command),
 }
 
@@ -48,6 +51,7 @@ impl Command {
             Self::Log(command) => command.run(),
             Self::Undo(command) => command.run(),
             Self::Policy(command) => command.run(),
+            Self::Hook(command) => command.run(),
             Self::Daemon(command) => command.run(),
         }
     }

@@ -8,7 +8,7 @@ mod memory;
 mod payload;
 mod settings;
 
-use std::{env, path::PathBuf};
+use std::{env, ffi::OsString, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -16,8 +16,6 @@ pub use channel::{Server, VARIABLE, Visit, exchange};
 pub use memory::forget;
 pub use payload::Payload;
 pub use settings::{install, remove};
-
-use crate::action::Program;
 
 /// The agents that can run a command at each request and around each tool call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -94,8 +92,11 @@ impl Agent {
     }
 }
 
-/// Whether a program is the shell through which an agent runs our hook. That is no step of the agent's.
-pub fn is_hook(program: &Program) -> bool {
-    let mut agents = <Agent as clap::ValueEnum>::value_variants().iter();
-    program.argv.last().is_some_and(|script| agents.any(|agent| script == agent.command()))
+/// Whether these are the arguments of our hook, or of the shell that an agent runs it with. That is no step of the agent's.
+pub fn is_hook(argv: &[OsString]) -> bool {
+    let mut commands = <Agent as clap::ValueEnum>::value_variants().iter().map(|agent| agent.command());
+    commands.any(|command| match argv {
+        [_, option, script] if option == "-c" || option == "-lc" => script == command,
+        words => words.iter().eq(command.split(' ')),
+    })
 }

@@ -41,8 +41,12 @@ pub enum Memory {
     Forget,
 }
 
-/// The profile of a command that is a known agent.
-pub fn profile_for(command: &OsStr) -> Option<&'static str> {
+/// The profile that was named, or else that of the command, if it is a known agent.
+pub fn choose_profile(named: Option<String>, command: &OsStr) -> Option<String> {
+    named.or_else(|| profile_for(command).map(str::to_owned)).filter(|name| name != NO_PROFILE)
+}
+
+fn profile_for(command: &OsStr) -> Option<&'static str> {
     let name: &OsStr = Path::new(command).file_name()?;
     let mut commands = builtin::profiles().map(|profile| (profile, profile)).chain(COMMANDS);
     commands.find(|(command, _)| *command == name).map(|(_, profile)| profile)

@@ -72,7 +72,7 @@ impl Supervisor {
                 self.loads.insert(case.id(), code);
             }
         }
-        if is_step { self.spend(Resource::Steps, 1.0) } else { Ok(()) }
+        if is_step && !self.hooks.take_paid_step() { self.spend(Resource::Steps, 1.0) } else { Ok(()) }
     }
 
     fn deny(&mut self, case: &Case, finding: &Finding) -> Result<()> {
@@ -91,6 +91,9 @@ impl Supervisor {
 
     pub(super) fn record(&mut self, case: &Case, finding: &Finding) -> Result<()> {
         self.tally.count(case, finding);
+        if finding.outcome == Outcome::Denied && !finding.is_echo {
+            self.hooks.pass_on(|| report::refusal(case, finding));
+        }
         if case.tier() >= Tier::Judge && !finding.is_echo {
             case.decisions(finding).take(1).for_each(|decision| self.judging.remember(decision));
             self.desk.update(|status| status.note(report::outcome(case, finding)));

@@ -25,6 +25,10 @@ impl Supervisor {
             let program: Program = images::program(request.actor.pid, exec);
             lineage.0.push(Arc::new(Program { opaque: self.scripts.is_opaque(exec), ..program }));
         }
+        if self.hooks.admit(&request.call, &lineage) {
+            self.gate.answer(request.id, Verdict::Allow(Leave::default()));
+            return Ok(());
+        }
         let Some(request) = self.admit(request, &lineage) else { return Ok(()) };
         let call: CallId = request.id;
         match self.open_case(request, lineage) {

@@ -66,6 +66,7 @@ impl Supervisor {
             scripts: scripts.filter_map(|script| Some((script.sha256, self.scripts.text(script)?.to_vec()))).collect(),
             details: self.details(case),
             recent: self.judging.recent.iter().cloned().collect(),
+            claims: self.hooks.claims(),
             ..outline(case)
         };
         let (call, panel, outbox) = (case.id(), Arc::clone(&self.judging.panel), self.outbox.clone());

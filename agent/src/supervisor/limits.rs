@@ -16,6 +16,7 @@ use super::{
 use crate::{
     action::{Action, Facts, Kind, Lineage, Ruling, Target, Tier},
     gate::{Call, CallId, Exec, Request, Verdict},
+    hook,
 };
 
 /// While a person is asked for more, every call that reaches the supervisor waits.
@@ -31,7 +32,7 @@ pub struct Pause {
 /// The exec, if the call counts as a step. That of a `#!` line's interpreter is the same step again.
 pub fn step<'a>(request: &'a Request, lineage: &Lineage) -> Option<&'a Exec> {
     let Call::Exec(exec) = &request.call else { return None };
-    (exec.interpreter.is_none() && images::is_step(lineage)).then_some(exec)
+    (exec.interpreter.is_none() && images::is_step(lineage) && !hook::is_hook(&exec.argv)).then_some(exec)
 }
 
 impl Supervisor {
@@ -55,7 +56,8 @@ impl Supervisor {
 
     /// Gives a call back unless it has to wait for more of a limit.
     pub(super) fn admit(&mut self, request: Box<Request>, lineage: &Lineage) -> Option<Box<Request>> {
-        if let Some(exec) = step(&request, lineage).filter(|_| self.budgets.is_spent(Resource::Steps)) {
+        let is_spent: bool = self.budgets.is_spent(Resource::Steps) && !self.hooks.is_step_paid();
+        if let Some(exec) = step(&request, lineage).filter(|_| is_spent) {
             let step: Action =
                 Action { kind: Kind::Exec, target: Target::Path(exec.path.clone()), facts: Facts::empty() };
             self.reach(Resource::Steps, step, lineage);
@@ -79,7 +81,7 @@ impl Supervisor {
         }
     }
 
-    fn reach(&mut self, resource: Resource, action: Action, lineage: &Lineage) {
+    pub(super) fn reach(&mut self, resource: Resource, action: Action, lineage: &Lineage) {
         if self.on_hold == OnHold::Deny {
             self.stop_at(resource);
         } else if self.pause.is_none() {
@@ -102,6 +104,7 @@ impl Supervisor {
         self.budgets.extend(resource);
         self.desk.update(|status| status.budgets = self.budgets.status());
         self.note(format!("a person has raised {}", self.budgets.name(resource)))?;
+        self.hooks.resume();
         refused.into_iter().for_each(|call| self.gate.answer(call, Verdict::Refuse(REFUSAL)));
         queued.into_iter().try_for_each(|request| self.on_call(request))
     }

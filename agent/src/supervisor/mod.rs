@@ -8,6 +8,7 @@
 //! Whatever is slow (a model, a person, a name lookup) happens elsewhere and comes back as a [`Message`], so one held
 //! call never delays another. An error on this thread kills the sandbox.
 
+mod agent;
 mod backend;
 mod budgets;
 mod case;
@@ -44,7 +45,7 @@ pub use options::{Options, Preference};
 pub use start::run;
 
 use self::{
-    budgets::Budgets, grants::Grants, images::Images, intents::Intents, judging::Judging, limits::Pause,
+    agent::Hooks, budgets::Budgets, grants::Grants, images::Images, intents::Intents, judging::Judging, limits::Pause,
     options::OnHold, report::Tally, waiting::Waiting,
 };
 use crate::{
@@ -53,6 +54,7 @@ use crate::{
     audit::{self, Judgement, Log, Record},
     floor::{Exit, Running},
     gate::{CallId, Event, Exec, Gate, ImageId},
+    hook::Visit,
     net::Resolved,
     person::{Answer, Desk, HoldId},
     policy::Policy,
@@ -70,6 +72,7 @@ enum Message {
     Judged(CallId, Judgement),
     Answered(HoldId, Answer),
     Resolved(CallId, Resolved),
+    Hook(Visit),
     Signal(Signal),
     Exited(Result<Exit>),
 }
@@ -93,6 +96,7 @@ struct Supervisor {
     assessor: Assessor,
     scripts: Scripts,
     judging: Judging,
+    hooks: Hooks,
     recorder: Recorder,
     log: Log,
     desk: Desk,
@@ -143,6 +147,7 @@ impl Supervisor {
             Message::Judged(call, judgement) => self.on_judgement(call, judgement),
             Message::Answered(hold, answer) => self.on_answer(hold, answer),
             Message::Resolved(call, resolved) => self.on_resolved(call, resolved),
+            Message::Hook(visit) => self.on_hook(visit),
             Message::Signal(signal) => {
                 self.command.signal(signal);
                 // A held process cannot run its handler.

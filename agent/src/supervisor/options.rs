@@ -12,7 +12,7 @@ pub struct Options {
     /// A policy file, or the name of a built-in policy, applied after your own
     #[arg(long, value_name = "FILE")]
     pub policy: Option<PathBuf>,
-    /// Add what a coding agent needs: its settings, its key and its hosts
+    /// Add what a coding agent needs: its settings, its key and its hosts [default: that of a known command, or `none`]
     #[arg(long, value_name = "NAME")]
     pub profile: Option<String>,
     /// How calls are stopped

@@ -16,6 +16,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use super::{
     Ending, FAILED, Message, Supervisor,
+    agent::Hooks,
     backend::Ready,
     budgets::Budgets,
     grants::Grants,
@@ -29,9 +30,10 @@ use crate::{
     audit::{self, Log, Record},
     floor::{self, Floor, Launch, Running},
     gate::{Backend, Gate, Pattern, Watch},
+    hook,
     judge::Panel,
     person::{self, Desk, prompt},
-    policy::{Policy, Settings, Sources},
+    policy::{self, Policy, Settings, Sources},
     script::Scripts,
     state::{Dirs, SandboxId},
     text::Escaped,
@@ -40,7 +42,7 @@ use crate::{
 };
 
 /// Runs the command to its end, and returns the status to exit with.
-pub fn run(options: Options) -> Result<u8> {
+pub fn run(mut options: Options) -> Result<u8> {
     // Only a daemon is started as root. The policy is the user's, and is read as the user.
     let named: Option<Backend> = options.backend.named();
     let ebpf: Option<Result<Ready>> = (named != Some(Backend::Seccomp)).then(Ready::ebpf);
@@ -49,6 +51,7 @@ pub fn run(options: Options) -> Result<u8> {
 
     let dirs: Dirs = Dirs::from_env()?;
     let workspace: Workspace = Workspace::discover(&env::current_dir().context("the current directory is gone")?)?;
+    options.profile = policy::choose_profile(options.profile, &options.command[0]);
     let (file, profile) = (options.policy.clone(), options.profile.clone());
     let sources: Sources = Sources { file, profile, no_network: options.network == Reach::None };
     let policy: Arc<Policy> = Arc::new(Policy::load(&sources, &dirs, workspace.root())?);
@@ -58,11 +61,13 @@ pub fn run(options: Options) -> Result<u8> {
 
     let id: SandboxId = dirs.create_sandbox()?;
     let (outbox, inbox): (Sender<Message>, Receiver<Message>) = mpsc::channel();
-    let plan: Plan = Plan { options, on_hold, id: id.clone(), workspace, policy, floor, ready };
+    let plan: Plan = Plan { options, on_hold, id: id.clone(), workspace, policy: policy.clone(), floor, ready };
     // A run that never began must not become the latest one, which `syshold undo` would take.
     let mut supervisor: Supervisor = plan.start(&dirs, outbox).inspect_err(|_| dirs.discard_sandbox(&id))?;
     let ending: Result<Ending> = supervisor.listen(signals).and_then(|()| supervisor.supervise(&inbox));
-    Ok(supervisor.finish(ending, &inbox).unwrap_or_else(|error| {
+    let status: Result<u8> = supervisor.finish(ending, &inbox);
+    let forgotten: Result<()> = hook::forget(&policy, &dirs, &id, report::say).context("cannot put the memory back");
+    Ok(status.and_then(|status| forgotten.map(|()| status)).unwrap_or_else(|error| {
         report::say(&format!("{error:#}"));
         FAILED
     }))
@@ -114,6 +119,7 @@ impl Plan {
         // Said before the desk takes the terminal, and before the command can write anything.
         if !options.quiet {
             report::say(&start_line);
+            settings.agent_note.iter().for_each(|note| report::say(&Escaped::new(note).to_string()));
         }
         for message in warnings.into_iter().chain(panel.warnings().iter().cloned()) {
             report::say(&message);
@@ -137,9 +143,10 @@ impl Plan {
             // The step past the limit must wait, whatever program it is.
             watch.exec.0 = vec![Pattern::Around { head: Vec::new(), tail: Vec::new() }];
         }
+        let hooks: Hooks = if options.profile.is_some() { Hooks::listen(outbox.clone())? } else { Hooks::default() };
         let launch: Launch = Launch {
             argv: options.command.clone(),
-            env: policy.environment(env::vars_os()),
+            env: policy.environment(env::vars_os()).into_iter().chain(hooks.variable()).collect(),
             floor,
             terminal: desk.take_terminal(),
             limits: settings.limits.floor(),
@@ -151,6 +158,7 @@ impl Plan {
             command: Arc::new(command),
             grants: Grants::new(dirs, &root, options.fresh),
             judging: Judging::new(panel, root),
+            hooks,
             id,
             options,
             on_hold,
@@ -190,7 +198,8 @@ impl Plan {
         let (id, backend, abi) = (&self.id, self.ready.backend(), floor::landlock_abi()?);
         let dry_run: &str = if self.options.dry_run { ", dry run: holds pass" } else { "" };
         let (mode, weaker) = (self.options.mode, self.ready.weaker_points());
-        Ok(format!("sandbox {id}, mode {mode}{dry_run}, Landlock ABI {abi}, {backend} back end ({weaker})"))
+        let profile: String = self.options.profile.iter().map(|name| format!(", profile {name}")).collect();
+        Ok(format!("sandbox {id}{profile}, mode {mode}{dry_run}, Landlock ABI {abi}, {backend} back end ({weaker})"))
     }
 
     fn warnings(&self, home: &Path) -> Vec<String> {

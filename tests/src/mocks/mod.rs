@@ -12,6 +12,7 @@
 //! `*.invalid` to nothing, and every other name to the public host.
 
 mod dns;
+pub mod http;
 mod judge;
 
 use std::{

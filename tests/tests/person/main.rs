@@ -2,12 +2,11 @@
 
 mod picture;
 mod prompt;
-mod terminal;
 mod watch;
 
 use std::process::Command;
 
-use syshold_tests::World;
+use syshold_tests::{World, terminal};
 
 /// Shows the world's home at a path that is short enough for a picture.
 fn mount_short_home(world: &World) {

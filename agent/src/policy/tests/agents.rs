@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use super::{Site, rule};
-use crate::policy::{Policy, Sources, builtin, profile_for, starter};
+use crate::policy::{Policy, Sources, builtin, choose_profile, starter};
 
 fn with_profile(site: &Site, name: &str) -> Policy {
     site.load_from(&Sources { profile: Some(name.into()), ..Sources::default() }).unwrap()
@@ -11,8 +11,12 @@ fn with_profile(site: &Site, name: &str) -> Policy {
 
 #[test]
 fn a_known_command_has_a_profile_and_an_unknown_profile_lists_them() {
-    let picked = ["claude", "/opt/bin/codex", "mini", "./autogpt.sh", "make"].map(|name| profile_for(name.as_ref()));
-    assert_eq!(picked, [Some("claude"), Some("codex"), Some("mini-swe-agent"), Some("autogpt"), None]);
+    let picked =
+        ["claude", "/opt/bin/codex", "mini", "./autogpt.sh", "make"].map(|name| choose_profile(None, name.as_ref()));
+    assert_eq!(
+        picked.each_ref().map(Option::as_deref),
+        [Some("claude"), Some("codex"), Some("mini-swe-agent"), Some("autogpt"), None]
+    );
     let error = Site::new().load_from(&Sources { profile: Some("cluade".into()), ..Sources::default() }).unwrap_err();
     assert_eq!(
         error.to_string(),

@@ -11,7 +11,8 @@ use std::{
 };
 
 use nix::{fcntl::OFlag, pty, sys::termios};
-use syshold_tests::{PATIENCE, World, wait_for};
+
+use crate::{PATIENCE, World, wait_for};
 
 pub const COLUMNS: u16 = 100;
 const ROWS: u16 = 32;
@@ -25,8 +26,8 @@ pub struct Terminal {
 
 impl Terminal {
     pub fn new(world: &World) -> Self {
-        let (master, slave, path) = world.inside(|| {
-            let master = pty::posix_openpt(OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC).unwrap();
+        let (master, slave, path): (File, File, String) = world.inside(|| {
+            let master: pty::PtyMaster = pty::posix_openpt(OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC).unwrap();
             pty::unlockpt(&master).unwrap();
             let path = pty::ptsname_r(&master).unwrap();
             let slave = File::options().read(true).write(true).custom_flags(libc::O_NOCTTY).open(&path).unwrap();
