@@ -225,6 +225,12 @@ impl World {
         command
     }
 
+    pub fn root_shell(&self, script: &str) -> Command {
+        let mut command: Command = self.shell(script);
+        command.uid(0).gid(0);
+        command
+    }
+
     /// Starts a command with the stdio that it was given.
     pub fn spawn(&self, mut command: Command) -> Child {
         let _forking = FORKING.read();
@@ -262,9 +268,7 @@ impl World {
     /// Runs a script as root, for example to mount something.
     #[track_caller]
     pub fn root_sh(&self, script: &str) -> Ran {
-        let mut command: Command = self.shell(script);
-        command.uid(0).gid(0);
-        self.start(command).wait()
+        self.start(self.root_shell(script)).wait()
     }
 }
 

@@ -37,7 +37,9 @@ impl Supervisor {
         }
         let actions: Vec<Action> = case.actions.iter().map(|ruled| ruled.action.clone()).collect();
         self.assessor.allowed(&case.request, &case.lineage, &actions);
-        match self.assessor.lookup(&case.request, &case.lineage).filter(|_| !case.is_resolved) {
+        // A call with no action, such as libc's probe of a placeholder, has had no verdict on the name.
+        let may_resolve: bool = !case.is_resolved && !actions.is_empty();
+        match self.assessor.lookup(&case.request, &case.lineage).filter(|_| may_resolve) {
             Some(lookup) => self.resolve(case, finding, lookup),
             None => self.release(case, &finding),
         }
@@ -58,8 +60,15 @@ impl Supervisor {
     }
 
     fn release(&mut self, mut case: Case, finding: &Finding) -> Result<()> {
-        self.gate.answer(case.id(), Verdict::Allow(case.leave.clone()));
-        self.record(&case, finding)?;
+        let verdict: Verdict = Verdict::Allow(case.leave.clone());
+        if case.tier() >= Tier::Judge && !finding.is_echo {
+            // Who allowed a held call must be on record, even if we are killed the moment after.
+            self.record(&case, finding).and_then(|()| self.log.flush())?;
+            self.gate.answer(case.id(), verdict);
+        } else {
+            self.gate.answer(case.id(), verdict);
+            self.record(&case, finding)?;
+        }
         let is_step: bool = limits::step(&case.request, &case.lineage).is_some();
         // While a lineage is shared, adding a script to it would copy all the others.
         case.lineage.0.clear();

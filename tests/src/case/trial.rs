@@ -106,7 +106,8 @@ impl Run<'_> {
     }
 
     fn questions(&self) -> usize {
-        self.decisions.iter().filter(|decision| is_question(decision)).count()
+        let is_echo = |decision: &Value| matches(decision, "message", "follows from the answer");
+        self.decisions.iter().filter(|decision| is_question(decision) && !is_echo(decision)).count()
     }
 
     fn outcome(&self) -> Result<Outcome> {
@@ -167,7 +168,9 @@ impl Run<'_> {
 
     /// Adds the run's output and decisions to a failure.
     fn explain(&self, judged: Result<Outcome>) -> Result<Outcome> {
-        judged.map_err(|error| anyhow!("{error}: {}--- decisions\n{}", self.ran, summary(&self.decisions)))
+        judged.map_err(|error| {
+            anyhow!("{error}: {}--- decisions\n{}--- seen\n{}", self.ran, summary(&self.decisions), self.world.seen())
+        })
     }
 }
 

@@ -129,9 +129,11 @@ impl Servers {
 }
 
 fn add_addresses(root: &Path) -> Result<()> {
-    let addresses: String = [PUBLIC_HOST, PRIVATE_HOST, LINK_LOCAL_HOST, SPARE_HOST]
+    let addresses: String = [PRIVATE_HOST, LINK_LOCAL_HOST, SPARE_HOST]
         .map(|host| format!("address add {host} dev lo scope global\n"))
         .concat();
+    // Reached from another address, so that it passes for another machine.
+    let addresses: String = format!("{addresses}route add local {PUBLIC_HOST} dev lo src {SPARE_HOST}\n");
     let script: PathBuf = root.join("addresses");
     fs::write(&script, format!("link set lo up\n{addresses}address add {IPV6_HOST} dev lo nodad\n"))?;
     let added = Command::new("ip").arg("-batch").arg(script).status().context("cannot run ip, from iproute2")?;
