@@ -57,6 +57,10 @@ impl Assessor {
         let (change, back): (Option<Change>, Option<Change>) = match victim {
             Some(victim) if exchange => {
                 let back: Ends = self.carry(victim, &source.path, caller, &mut plan);
+                for (file, facts) in [(source, ends.from), (victim, back.from)] {
+                    plan.actions
+                        .extend(self.is_judged(file, facts).then(|| action(Kind::Overwrite, &file.path, facts)));
+                }
                 exchange_changes(source, entry, victim, ends, back)?
             }
             Some(victim) => {

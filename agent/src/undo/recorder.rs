@@ -13,6 +13,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use nix::sys::statfs::{OVERLAYFS_SUPER_MAGIC, fstatfs};
 
 use super::{
     Change,
@@ -46,7 +47,9 @@ pub struct Witness<'a> {
 pub(super) type Inode = (u64, u64, Option<SystemTime>);
 
 pub(super) fn inode(object: &Object) -> Inode {
-    (object.metadata.dev(), object.metadata.ino(), object.metadata.created().ok())
+    // On overlayfs a file is born again at its first change.
+    let is_overlaid: bool = fstatfs(&object.handle).is_ok_and(|found| found.filesystem_type() == OVERLAYFS_SUPER_MAGIC);
+    (object.metadata.dev(), object.metadata.ino(), object.metadata.created().ok().filter(|_| !is_overlaid))
 }
 
 pub struct Recorder {
