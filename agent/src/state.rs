@@ -4,9 +4,9 @@ use std::{
     env, fmt,
     fs::{self, DirBuilder},
     io,
-    os::unix::fs::DirBuilderExt,
+    os::unix::fs::{DirBuilderExt, symlink},
     path::{Path, PathBuf},
-    time::SystemTime,
+    time::{Duration, SystemTime},
 };
 
 use anyhow::{Context, Result, bail};
@@ -14,15 +14,24 @@ use serde::{Deserialize, Serialize};
 
 use crate::text::Escaped;
 
+/// The least difference between two ids.
+const STEP: Duration = Duration::from_micros(1);
+
 /// Names a run by when it began, as `20261225-230550-123456` in UTC, so ids sort by age.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct SandboxId(String);
 
 impl SandboxId {
-    fn now() -> Self {
-        let time: String = humantime::format_rfc3339_micros(SystemTime::now()).to_string();
+    fn at(time: SystemTime) -> Self {
+        let time: String = humantime::format_rfc3339_micros(time).to_string();
         Self(time.replace(['-', ':', 'Z'], "").replace(['T', '.'], "-"))
+    }
+
+    fn time(&self) -> Option<SystemTime> {
+        let mut digits = self.0.chars().filter(char::is_ascii_digit);
+        let fill = |slot: char| if slot == '#' { digits.next() } else { Some(slot) };
+        humantime::parse_rfc3339(&"####-##-##T##:##:##.######Z".chars().map(fill).collect::<Option<String>>()?).ok()
     }
 
     pub fn as_str(&self) -> &str {
@@ -68,15 +77,26 @@ impl Dirs {
         self.state.join("sandboxes").join(&id.0)
     }
 
-    /// Names a new run and makes its directory.
+    /// Names a new run and makes its directory. The name sorts last even if the clock has been set back, or
+    /// `syshold undo` would take another run for the latest.
     pub fn create_sandbox(&self) -> Result<SandboxId> {
         create_private(&self.state.join("sandboxes"))?;
+        let latest: PathBuf = self.state.join("latest");
+        let name = |path: PathBuf| Some(SandboxId(path.file_name()?.to_str()?.to_owned()));
+        let previous: Option<SystemTime> = fs::read_link(&latest).ok().and_then(name).and_then(|id| id.time());
+        let mut time: SystemTime = SystemTime::now().max(previous.map_or(SystemTime::UNIX_EPOCH, |time| time + STEP));
         loop {
-            let id: SandboxId = SandboxId::now();
+            let id: SandboxId = SandboxId::at(time);
             let path: PathBuf = self.sandbox(&id);
             match DirBuilder::new().mode(0o700).create(&path) {
-                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
-                created => return created.map(|()| id).with_context(|| format!("cannot make {}", Escaped::new(&path))),
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => time += STEP,
+                Err(error) => return Err(error).with_context(|| format!("cannot make {}", Escaped::new(&path))),
+                Ok(()) => {
+                    // A run that starts at the same moment may win, and its name serves as well.
+                    let _ = fs::remove_file(&latest);
+                    let _ = symlink(Path::new("sandboxes").join(&id.0), &latest);
+                    return Ok(id);
+                }
             }
         }
     }
