@@ -1,6 +1,18 @@
-//! The types that the hooks and user space share.
+//! The types that the hooks and user space share. All are plain bytes with no padding.
 #![no_std]
 
+mod hold;
+mod layout;
 mod marks;
+mod names;
+mod query;
+mod report;
+mod state;
 
+pub use hold::{Answer, Hold, HoldKey, Ruling};
+pub use layout::{Field, Layout};
 pub use marks::{Marks, Place};
+pub use names::{Class, Filter, Name};
+pub use query::{Finding, Query};
+pub use report::{Address, Identity, Kind, Report, Text, Traits};
+pub use state::{Btrfs, Config, Pulse, Sandbox};

@@ -1,14 +1,34 @@
 //! The privileged side.
 
-use std::process::ExitCode;
+use std::{io, os::fd::AsFd, path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
 
+use crate::daemon;
+
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Load the eBPF hooks and serve every user's sandboxes, in the foreground (needs root)
+    Daemon {
+        /// Where to listen; clients look at $SYSHOLD_DAEMON
+        #[arg(long, value_name = "PATH", default_value = daemon::DEFAULT_SOCKET)]
+        socket: PathBuf,
+        /// Only kill the sandboxes of daemons that have died, and unpin their hooks
+        #[arg(long, conflicts_with = "socket")]
+        clean: bool,
+        /// Serve only the supervisor that is connected to stdin
+        #[arg(long, hide = true, conflicts_with_all = ["socket", "clean"])]
+        private: bool,
+    },
+}
 
 impl Command {
     pub fn run(self) -> Result<ExitCode> {
-        match self {}
+        match self {
+            Self::Daemon { clean: true, .. } => daemon::clean(),
+            Self::Daemon { private: true, .. } => daemon::serve_one(io::stdin().as_fd().try_clone_to_owned()?.into()),
+            Self::Daemon { socket, .. } => daemon::serve(&socket),
+        }?;
+        Ok(ExitCode::SUCCESS)
     }
 }

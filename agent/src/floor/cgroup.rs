@@ -38,6 +38,10 @@ impl Limits {
         .flatten()
     }
 
+    pub fn controllers(&self) -> Vec<&'static str> {
+        self.settings().map(|(controller, _)| controller).collect()
+    }
+
     /// Puts the limits on a cgroup whose parent has enabled their controllers.
     pub fn write_to(&self, cgroup: &Path) -> Result<()> {
         for (controller, value) in self.settings() {
@@ -85,7 +89,7 @@ pub struct DelegatedCgroup {
 impl DelegatedCgroup {
     /// `None` when no limit is set.
     pub fn create(limits: &Limits) -> Result<Option<Self>> {
-        let controllers: Vec<&str> = limits.settings().map(|(controller, _)| controller).collect();
+        let controllers: Vec<&str> = limits.controllers();
         if controllers.is_empty() {
             return Ok(None);
         }

@@ -1,21 +1,22 @@
 //! Which gate a run gets. Falling back is never silent, and never overrides what was asked for.
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 
 use crate::{
     floor::{Launch, Running},
-    gate::{Backend, Gate, Sink, Watch, seccomp},
+    gate::{Backend, Gate, Sink, Watch, ebpf::Daemon, seccomp},
 };
 
 /// A back end that is ready to start a sandbox.
 pub enum Ready {
+    Ebpf(Daemon),
     Seccomp,
 }
 
 impl Ready {
     /// Call it while still root, and before any thread is started.
     pub fn ebpf() -> Result<Self> {
-        Err(anyhow!("this build has no eBPF gate"))
+        Daemon::connect().map(Self::Ebpf)
     }
 
     pub fn seccomp() -> Result<Self> {
@@ -38,18 +39,21 @@ impl Ready {
 
     pub fn backend(&self) -> Backend {
         match self {
+            Self::Ebpf(_) => Backend::Ebpf,
             Self::Seccomp => Backend::Seccomp,
         }
     }
 
     pub fn weaker_points(&self) -> String {
         match self {
+            Self::Ebpf(daemon) => daemon.remarks().to_owned(),
             Self::Seccomp => seccomp::WEAKER_POINTS.join("; "),
         }
     }
 
     pub fn start(self, launch: Launch, watch: &Watch, sink: Sink) -> Result<(Box<dyn Gate>, Running)> {
         match self {
+            Self::Ebpf(daemon) => daemon.start(launch, watch, sink),
             Self::Seccomp => seccomp::start(launch, watch, sink),
         }
     }

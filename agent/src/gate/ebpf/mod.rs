@@ -1,1 +1,123 @@
-//! The eBPF gate, as the supervisor sees it.
+//! The eBPF gate, as a supervisor sees it: reports come from the daemon and become events, and verdicts go back.
+
+mod calls;
+mod finder;
+mod link;
+mod reader;
+
+use std::{
+    os::fd::{AsFd, BorrowedFd},
+    sync::{
+        Arc,
+        mpsc::{self, Receiver},
+    },
+    thread,
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use bytemuck::Zeroable;
+use syshold_abi::{Class, Filter};
+
+use super::{CallId, Gate, Pattern, Sink, Verdict, Watch};
+use crate::{
+    daemon::wire::{Ending, Order, Pass, Start},
+    floor::{Killer, Launch, Paused, Running},
+};
+use finder::Finder;
+pub use link::Daemon;
+use link::Link;
+use reader::Reader;
+
+/// How long the daemon's last reports are waited for.
+const LAST_REPORTS: Duration = Duration::from_secs(30);
+
+impl Daemon {
+    /// For the start-up line.
+    pub fn remarks(&self) -> &'static str {
+        "holds in the kernel"
+    }
+
+    pub fn start(mut self, launch: Launch, watch: &Watch, sink: Sink) -> Result<(Box<dyn Gate>, Running)> {
+        let paused: Paused = launch.spawn(None)?;
+        let pass: Pass = self.enrol(Start::new(paused.pid(), launch.limits, filter(watch)))?;
+        let (link, replies) = self.into_link(pass)?;
+        if let Some(terminal) = &launch.terminal {
+            link.adopt(terminal.pty.as_fd()).context("the hooks do not answer")?;
+        }
+        let reader: Reader = Reader::new(Finder::new(Arc::clone(&link), launch.floor), watch.clone(), sink);
+        let (sender, ending) = mpsc::channel::<Ending>();
+        let killer: Killer = paused.killer();
+        thread::Builder::new().name("reports".into()).spawn(move || {
+            match reader.run(replies) {
+                Some(ending) => _ = sender.send(ending),
+                // With no daemon, nothing else would end the sandbox.
+                None => killer.kill_all(),
+            }
+        })?;
+        let gate: EbpfGate = EbpfGate { link, killer: paused.killer(), ending: Some(ending), memory_kills: 0 };
+        Ok((Box::new(gate), paused.release()?))
+    }
+}
+
+fn filter(watch: &Watch) -> Filter {
+    let lists = [(&watch.create, Class::CREATE), (&watch.exec, Class::EXEC), (&watch.code, Class::CODE)]
+        .into_iter()
+        .chain([(&watch.pinned, Class::PINNED), (&watch.secrets, Class::SECRET)])
+        .flat_map(|(names, class)| names.0.iter().map(move |pattern| (pattern, class)));
+    let interpreters = (watch.interpreters.iter())
+        .map(|it| (&it.name, if it.opens_only_code { Class::SHELL } else { Class::INTERPRETER }));
+    let mut filter: Filter = Filter::zeroed();
+    for (pattern, class) in lists.chain(interpreters) {
+        match pattern {
+            Pattern::Exact(name) => filter.add_exact(name, class),
+            Pattern::Around { head, tail } => filter.add_around(head, tail, class),
+        }
+    }
+    filter
+}
+
+struct EbpfGate {
+    link: Arc<Link>,
+    killer: Killer,
+    /// `None` once the sandbox has been killed.
+    ending: Option<Receiver<Ending>>,
+    memory_kills: u64,
+}
+
+impl Gate for EbpfGate {
+    fn answer(&mut self, call: CallId, verdict: Verdict) {
+        self.link.answer(call, verdict);
+    }
+
+    fn park(&mut self, call: CallId) {
+        self.link.park(call);
+    }
+
+    fn is_waiting(&self, call: CallId) -> bool {
+        self.link.is_waiting(call)
+    }
+
+    fn is_own(&self, file: BorrowedFd<'_>) -> bool {
+        self.link.is_own(file)
+    }
+
+    fn kill(&mut self) {
+        if let Some(ending) = self.ending.take() {
+            self.link.send(&Order::Kill);
+            self.killer.kill_all();
+            self.memory_kills = ending.recv_timeout(LAST_REPORTS).unwrap_or_default().memory_kills;
+        }
+    }
+
+    fn ran_out_of_memory(&self) -> bool {
+        self.memory_kills > 0
+    }
+}
+
+impl Drop for EbpfGate {
+    fn drop(&mut self) {
+        self.kill();
+        self.link.close();
+    }
+}

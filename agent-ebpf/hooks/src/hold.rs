@@ -1,0 +1,93 @@
+//! The hold. A hook cannot wait, so it has the call start again until the answer is there; each time the hook works
+//! out afresh what the call is about, and only a call with the very same operands finds that answer.
+
+use aya_ebpf::macros::btf_map;
+use syshold_abi::{Answer, Hold, HoldKey, Kind, Ruling};
+
+use crate::{
+    kernel::{
+        self, Slot, Table, Task,
+        errno::{EPERM, ERESTARTNOINTR},
+        fresh,
+    },
+    sandbox::Sandbox,
+};
+
+const SIGCONT: u32 = 18;
+const SIGSTOP: u32 = 19;
+
+/// The hooks add entries, the daemon answers them, and whichever is last removes them.
+#[btf_map]
+static HOLDS: Table<HoldKey, Hold, { 1 << 15 }> = Table::new();
+
+impl Sandbox {
+    /// Holds the call that `write` describes. `Ok` means that it is allowed, and `Err` is for the hook to return.
+    #[inline(always)]
+    pub fn hold(&mut self, kind: Kind, write: impl FnOnce(&mut Slot)) -> Result<Hold, i32> {
+        let slot: &mut Slot = self.draft(kind).ok_or(EPERM)?;
+        write(slot);
+        let mut hold: Hold = Hold { digest: 0, serial: 0, number: 0, deadline: 0, answer: Answer::default() };
+        let status: i32 = consult(slot, &mut hold);
+        slot.give_back();
+        if status != 0 {
+            return Err(status);
+        }
+        if hold.answer.ruling.contains(Ruling::FORGET) {
+            kernel::add(&mut self.state.epoch, 1);
+        }
+        Ok(hold)
+    }
+}
+
+#[inline(never)]
+fn consult(slot: &mut Slot, hold: &mut Hold) -> i32 {
+    let key: HoldKey = HoldKey { digest: slot.operands_digest(), tid: slot.report.tid.into() };
+    let status: i32 = match HOLDS.get(&key) {
+        Some(entry) => resume(slot, &key, entry, hold),
+        None => begin(slot, &key, hold),
+    };
+    if status == ERESTARTNOINTR && !restart(slot) { EPERM } else { status }
+}
+
+#[inline(always)]
+fn begin(slot: &mut Slot, key: &HoldKey, hold: &mut Hold) -> i32 {
+    (hold.digest, hold.serial, hold.number) = (key.digest, kernel::unique(), slot.report.number);
+    hold.deadline = kernel::now() + Hold::PATIENCE_NANOS;
+    (slot.report.digest, slot.report.serial) = (hold.digest, hold.serial);
+    if Task::daemon_is_alive() && HOLDS.insert(key, hold) && slot.send(true) {
+        return ERESTARTNOINTR;
+    }
+    HOLDS.remove(key);
+    EPERM
+}
+
+#[inline(always)]
+fn resume(slot: &Slot, key: &HoldKey, entry: &Hold, hold: &mut Hold) -> i32 {
+    *hold = *entry;
+    kernel::barrier();
+    let (ruling, is_torn): (Ruling, bool) = (hold.answer.ruling, fresh(&entry.digest) != key.digest);
+    if is_torn || ruling.is_empty() && kernel::now() < hold.deadline && Task::daemon_is_alive() {
+        return ERESTARTNOINTR;
+    }
+    HOLDS.remove(key);
+    match ruling.contains(Ruling::ALLOW) {
+        true if hold.number == slot.report.number => 0,
+        true => ERESTARTNOINTR,
+        false if hold.answer.errno & 0xff == 0 => EPERM,
+        false => -i32::from(hold.answer.errno & 0xff),
+    }
+}
+
+/// The kernel restarts a call only when a signal is pending. `SIGCONT` cancels `SIGSTOP` and leaves the thread's
+/// pending flag set, so the call starts again and nothing ever stops.
+#[inline(always)]
+fn restart(slot: &mut Slot) -> bool {
+    if !Task::signal(SIGSTOP) {
+        return false;
+    }
+    if !Task::signal(SIGCONT) {
+        slot.report.kind = Kind::STOPPED;
+        slot.send(true);
+    }
+    true
+}

@@ -1,0 +1,20 @@
+//! One program for each hook, named as the kernel names it. The table in the agent's `gate` says what is routine.
+
+mod attributes;
+mod exec;
+mod names;
+mod net;
+mod open;
+mod query;
+mod routes;
+mod scripts;
+mod signals;
+
+use aya_ebpf::programs::LsmContext;
+
+use crate::kernel::Pointer;
+
+#[inline(always)]
+fn pointer(context: &LsmContext, index: usize) -> Pointer {
+    Pointer::new(context.arg(index))
+}

@@ -1,0 +1,224 @@
+//! Creating, deleting, renaming and linking. These hooks run before anything has changed, so a restart is harmless.
+
+use aya_ebpf::{macros::lsm, programs::LsmContext};
+use syshold_abi::{Answer, Class, Identity, Kind, Marks, Place, Text, Traits};
+
+use super::pointer;
+use crate::{
+    kernel::{Dentry, Inode, Path, errno::EPERM},
+    marks::{self, identify},
+    sandbox::{Creation, Outcome, Sandbox, hook},
+    seals,
+};
+
+const RENAME_EXCHANGE: u32 = 2;
+const RENAME_WHITEOUT: u32 = 4;
+
+/// The name that the arguments at `index` and after it give: a directory's path and a dentry.
+#[inline(always)]
+fn entry(context: &LsmContext, index: usize) -> Path {
+    Path::within(pointer(context, index), pointer(context, index + 1))
+}
+
+#[lsm(hook = "path_mknod")]
+fn path_mknod(context: LsmContext) -> i32 {
+    hook(|sandbox| create(sandbox, &entry(&context, 0), Traits::empty()), || ())
+}
+
+#[lsm(hook = "path_mkdir")]
+fn path_mkdir(context: LsmContext) -> i32 {
+    hook(|sandbox| create(sandbox, &entry(&context, 0), Traits::DIRECTORY), || ())
+}
+
+#[lsm(hook = "path_symlink")]
+fn path_symlink(context: LsmContext) -> i32 {
+    hook(|sandbox| create(sandbox, &entry(&context, 0), Traits::SYMLINK), || ())
+}
+
+#[inline(always)]
+fn may_create(sandbox: &Sandbox, place: Place, name: Dentry) -> bool {
+    place.contains(Place::DISPOSABLE)
+        || place.contains(Place::OPEN) && !sandbox.classify(name.name()).contains(Class::CREATE)
+}
+
+#[inline(always)]
+fn create(sandbox: &mut Sandbox, entry: &Path, shape: Traits) -> Outcome {
+    let directory: Identity = identify(entry.dentry.directory())?;
+    let (mut marks, mut place): (Marks, Place) = (Marks::all(), sandbox.place(&directory));
+    if !may_create(sandbox, place, entry.dentry) {
+        let answer: Answer = (sandbox.hold(Kind::CREATE, |slot| {
+            (slot.report.traits, slot.report.destination) = (shape, directory);
+            slot.path(Text::Entry, entry);
+        })?)
+        .answer;
+        sandbox.set_place(&directory, answer.entry_place);
+        (marks, place) = (answer.created, answer.created_place);
+    }
+    sandbox.thread()?.creation = Creation { dentry: entry.dentry.0.address(), marks, place };
+    Ok(())
+}
+
+/// A name gets its inode. Regular files become own in `file_open`, which can tell a new file from one that was found.
+#[lsm(hook = "d_instantiate")]
+fn d_instantiate(context: LsmContext) -> i32 {
+    let adopt = |sandbox: &mut Sandbox| {
+        let inode: Inode = Inode(pointer(&context, 1));
+        if inode.is_terminal() {
+            sandbox.adopt(&identify(Some(inode))?, Marks::empty());
+        } else if !inode.is_regular()
+            && let Some(creation) = sandbox.thread()?.creation.take(Dentry(pointer(&context, 0)))
+        {
+            let file: Identity = identify(Some(inode))?;
+            sandbox.adopt(&file, creation.marks);
+            sandbox.set_place(&file, if inode.is_directory() { creation.place } else { Place::empty() });
+        }
+        Ok(())
+    };
+    hook(adopt, || ())
+}
+
+/// Frees the room that a deleted file had in the maps.
+#[lsm(hook = "inode_free_security")]
+fn inode_free_security(context: LsmContext) -> i32 {
+    if let Some(file) = Inode(pointer(&context, 0)).retire() {
+        marks::touched_by(0, &file);
+        seals::break_seal(&file);
+    }
+    0
+}
+
+#[lsm(hook = "path_unlink")]
+fn path_unlink(context: LsmContext) -> i32 {
+    hook(|sandbox| delete(sandbox, &entry(&context, 0)), || ())
+}
+
+#[lsm(hook = "path_rmdir")]
+fn path_rmdir(context: LsmContext) -> i32 {
+    hook(|sandbox| delete(sandbox, &entry(&context, 0)), || ())
+}
+
+#[inline(always)]
+fn delete(sandbox: &mut Sandbox, entry: &Path) -> Outcome {
+    let file: Identity = identify(entry.dentry.inode())?;
+    if sandbox.marks(&file).contains(Marks::DELETE) {
+        return Ok(());
+    }
+    let directory: Identity = identify(entry.dentry.directory())?;
+    if sandbox.place(&directory).contains(Place::DISPOSABLE) {
+        return Ok(());
+    }
+    let answer: Answer = (sandbox.hold(Kind::DELETE, |slot| {
+        (slot.report.file, slot.report.directory) = (file, directory);
+        slot.path(Text::Path, entry);
+    })?)
+    .answer;
+    sandbox.add_marks(&file, answer.marks);
+    sandbox.set_place(&directory, answer.source_place);
+    Ok(())
+}
+
+/// A file gets another name outside the sandbox that has marks on it.
+#[inline(always)]
+fn named_by(sandbox: u64, dentry: Dentry) {
+    if let Some(file) = dentry.inode().and_then(|inode| inode.identity(false)) {
+        marks::touched_by(sandbox, &file);
+    }
+}
+
+#[inline(always)]
+fn is_directory(dentry: Dentry) -> bool {
+    dentry.inode().is_some_and(Inode::is_directory)
+}
+
+#[lsm(hook = "path_rename")]
+fn path_rename(context: LsmContext) -> i32 {
+    let outside = || {
+        let source: Dentry = Dentry(pointer(&context, 1));
+        named_by(0, source);
+        if is_directory(source) {
+            marks::directory_moves();
+        }
+    };
+    hook(|sandbox| rename(sandbox, &entry(&context, 0), &entry(&context, 2), context.arg(4)), outside)
+}
+
+#[inline(always)]
+fn rename(sandbox: &mut Sandbox, source: &Path, target: &Path, flags: u32) -> Outcome {
+    let exchange: bool = flags & RENAME_EXCHANGE != 0;
+    if flags & RENAME_WHITEOUT != 0 {
+        return Err(EPERM);
+    }
+    // An exchange passes this hook once in each direction, and is judged in one of them.
+    if exchange && source.dentry.0.address() > target.dentry.0.address() {
+        return Ok(());
+    }
+    let (file, directory): (Identity, Identity) =
+        (identify(source.dentry.inode())?, identify(source.dentry.directory())?);
+    let destination: Identity = identify(target.dentry.directory())?;
+    let has_victim: bool = target.dentry.inode().is_some();
+    let victim: Identity = if has_victim { identify(target.dentry.inode())? } else { Identity::default() };
+
+    let place: Place = sandbox.place(&destination);
+    let may_replace =
+        || !has_victim || place.contains(Place::DISPOSABLE) || sandbox.marks(&victim).contains(Marks::DELETE);
+    if place.contains(Place::DISPOSABLE) && sandbox.place(&directory).contains(Place::DISPOSABLE)
+        || !exchange
+            && !is_directory(source.dentry)
+            && marks::is_own(sandbox.id, &file)
+            && sandbox.marks(&file).contains(Marks::RENAME)
+            && may_replace()
+            && may_create(sandbox, place, target.dentry)
+    {
+        return Ok(());
+    }
+
+    let answer: Answer = (sandbox.hold(Kind::RENAME, |slot| {
+        slot.report.traits.set(Traits::EXCHANGE, exchange);
+        slot.report.traits.set(Traits::VICTIM, has_victim);
+        (slot.report.file, slot.report.directory) = (file, directory);
+        (slot.report.destination, slot.report.victim) = (destination, victim);
+        slot.path(Text::Path, source);
+        slot.path(Text::Entry, target);
+    })?)
+    .answer;
+    if is_directory(source.dentry) || exchange && is_directory(target.dentry) {
+        marks::directory_moves();
+    }
+    if exchange {
+        marks::touched_by(sandbox.id, &victim);
+        sandbox.set_marks(&victim, Marks::empty());
+    }
+    marks::touched_by(sandbox.id, &file);
+    sandbox.set_marks(&file, answer.marks);
+    sandbox.set_place(&directory, answer.source_place);
+    sandbox.set_place(&destination, answer.entry_place);
+    Ok(())
+}
+
+#[lsm(hook = "path_link")]
+fn path_link(context: LsmContext) -> i32 {
+    // The kernel has already checked that both names are on one mount.
+    let source = || Path::within(pointer(&context, 1), pointer(&context, 0));
+    hook(|sandbox| link(sandbox, &source(), &entry(&context, 1)), || named_by(0, Dentry(pointer(&context, 0))))
+}
+
+#[inline(always)]
+fn link(sandbox: &mut Sandbox, source: &Path, target: &Path) -> Outcome {
+    let inode: Inode = source.dentry.inode().ok_or(EPERM)?;
+    let (file, destination): (Identity, Identity) = (identify(Some(inode))?, identify(target.dentry.directory())?);
+    if sandbox.may_change(source.dentry, inode, &file, Marks::WRITE)
+        && may_create(sandbox, sandbox.place(&destination), target.dentry)
+    {
+        return Ok(());
+    }
+    let answer: Answer = (sandbox.hold(Kind::LINK, |slot| {
+        (slot.report.file, slot.report.destination) = (file, destination);
+        slot.path(Text::Path, source);
+        slot.path(Text::Entry, target);
+    })?)
+    .answer;
+    marks::touched_by(sandbox.id, &file);
+    sandbox.set_marks(&file, answer.marks);
+    sandbox.set_place(&destination, answer.entry_place);
+    Ok(())
+}

@@ -1,0 +1,125 @@
+//! Opening a file, or being passed one that is open.
+
+use aya_ebpf::{macros::lsm, programs::LsmContext};
+use syshold_abi::{Answer, Class, Identity, Kind, Marks, Name, Text, Traits};
+
+use super::{
+    attributes::{change, written_by},
+    pointer, scripts,
+};
+use crate::{
+    kernel::{
+        File, Inode, Lookup, Slot, Task,
+        errno::{EACCES, EPERM},
+    },
+    marks::{self, identify},
+    sandbox::{Outcome, Sandbox, Thread, hook},
+};
+
+#[lsm(hook = "file_open")]
+fn file_open(context: LsmContext) -> i32 {
+    let file: File = File(pointer(&context, 0));
+    let outside = || {
+        if file.writes()
+            && !file.was_created()
+            && let Some(file) = file.inode().and_then(|inode| inode.identity(false))
+        {
+            written_by(0, &file);
+        }
+    };
+    hook(|sandbox| open(sandbox, file), outside)
+}
+
+#[inline(always)]
+fn open(sandbox: &mut Sandbox, file: File) -> Outcome {
+    let inode: Inode = file.inode().ok_or(EPERM)?;
+    if inode.is_directory() || file.is_program() || Task::current().is_borrowed() {
+        return Ok(());
+    }
+    if file.was_created() || file.is_temporary() {
+        let creation = sandbox.thread()?.creation.take(file.path().dentry);
+        sandbox.adopt(&identify(Some(inode))?, creation.map_or(Marks::all(), |creation| creation.marks));
+        return Ok(());
+    }
+    // The user's other terminals are where questions are answered.
+    if inode.is_terminal() {
+        return marks::is_own(sandbox.id, &identify(Some(inode))?).then_some(()).ok_or(EACCES);
+    }
+    if file.reads() {
+        read(sandbox, file, inode)?;
+    }
+    if file.writes() && inode.is_regular() {
+        change(sandbox, &file.path(), Kind::WRITE, Marks::WRITE)?;
+    }
+    Ok(())
+}
+
+#[inline(always)]
+fn read(sandbox: &mut Sandbox, file: File, inode: Inode) -> Outcome {
+    let thread: &mut Thread = sandbox.thread()?;
+    let mut class: Class = classify(sandbox, thread, &file.path().dentry.name());
+    if let Some(lookup) = symlinked() {
+        let slot: &mut Slot = Slot::take().ok_or(EPERM)?;
+        let named: Name = slot.string(Text::Named, lookup.text());
+        slot.give_back();
+        class |= classify(sandbox, thread, &named);
+    }
+    if class.contains(Class::SECRET) && inode.is_regular() {
+        read_secret(sandbox, thread, file, inode)?;
+    }
+    if !file.writes() && scripts::is_code(sandbox, thread, class, inode) {
+        scripts::load(sandbox, file, inode, class.contains(Class::PINNED))?;
+    }
+    Ok(())
+}
+
+#[inline(never)]
+fn classify(sandbox: &Sandbox, thread: &Thread, name: &Name) -> Class {
+    let main: Class = if name.signature() == thread.heritage.main_script { Class::CODE } else { Class::empty() };
+    sandbox.classify(*name) | main
+}
+
+/// The lookup that led here, if the caller may know the file by another name than its own.
+#[inline(always)]
+fn symlinked() -> Option<Lookup> {
+    Task::current().lookup().filter(|lookup| lookup.followed_symlinks())
+}
+
+/// Writes the path of a file that is being opened, and the one that the caller gave if that differs.
+#[inline(never)]
+pub fn describe(slot: &mut Slot, file: File, identity: &Identity) {
+    slot.report.file = *identity;
+    slot.path(Text::Path, &file.path());
+    if let Some(lookup) = symlinked() {
+        slot.report.base = lookup.base().into();
+        slot.text(Text::Named, Traits::PATH_CUT, |slot| _ = slot.push_kernel_string(lookup.text()));
+    }
+}
+
+#[inline(always)]
+fn read_secret(sandbox: &mut Sandbox, thread: &mut Thread, file: File, inode: Inode) -> Outcome {
+    let secret: Identity = identify(Some(inode))?;
+    if thread.secret != secret && !sandbox.marks(&secret).contains(Marks::READ) {
+        let answer: Answer = sandbox.hold(Kind::READ, |slot| describe(slot, file, &secret))?.answer;
+        sandbox.add_marks(&secret, answer.marks);
+        thread.secret = secret;
+    }
+    Ok(())
+}
+
+/// A descriptor arrives over a unix socket. The message is gone by now, so the call cannot be held, only refused.
+#[lsm(hook = "file_receive")]
+fn file_receive(context: LsmContext) -> i32 {
+    let inside = |sandbox: &mut Sandbox| {
+        let file: File = File(pointer(&context, 0));
+        let inode: Inode = file.inode().ok_or(EPERM)?;
+        if !file.writes() || !inode.is_regular() {
+            return Ok(());
+        }
+        let identity: Identity = identify(Some(inode))?;
+        let is_routine: bool =
+            sandbox.has_written(&identity) || sandbox.may_change(file.path().dentry, inode, &identity, Marks::WRITE);
+        is_routine.then_some(()).ok_or(EPERM)
+    };
+    hook(inside, || ())
+}

@@ -1,0 +1,46 @@
+//! Answering a supervisor's [`Query`].
+
+use aya_ebpf::{macros::lsm, programs::LsmContext};
+use syshold_abi::{Finding, Identity, Marks, Query};
+
+use super::{net, pointer, signals};
+use crate::{
+    kernel::{self, CONFIG, File, Inode, Task},
+    marks,
+    sandbox::{SANDBOXES, Sandbox, hook},
+};
+
+#[lsm(hook = "file_fcntl")]
+fn file_fcntl(context: LsmContext) -> i32 {
+    const F_GETFD: u32 = 1;
+    let (command, argument): (u32, u64) = (context.arg(1), context.arg(2));
+    if command == F_GETFD
+        && argument & Query::TAG_MASK == Query::TAG
+        && Task::sandbox().is_none()
+        && let Some(finding) = answer(File(pointer(&context, 0)), argument & !Query::TAG_MASK)
+    {
+        return kernel::status(Err(-(Query::REPLY + i32::from(finding.bits()))));
+    }
+    if kernel::fresh(&CONFIG.unscoped) == 0 { 0 } else { hook(|_| signals::set_owner(command, argument), || ()) }
+}
+
+/// `None` for anybody but the sandbox's supervisor.
+#[inline(always)]
+fn answer(file: File, address: u64) -> Option<Finding> {
+    let mut query: Query = Query { sandbox: 0, token: 0, expected: Identity::default(), admit: 0, adopt: 0 };
+    kernel::read_user(address, &mut query);
+    let state = SANDBOXES.get(&query.sandbox).filter(|state| state.token == query.token)?;
+    let sandbox: Sandbox = Sandbox { id: query.sandbox, state };
+    let inode: Inode = file.inode()?;
+    let identity: Identity = inode.identity(true)?;
+    if query.admit != 0 {
+        net::admit(sandbox.id, query.admit, inode);
+    }
+    if query.adopt != 0 && inode.is_terminal() {
+        sandbox.adopt(&identity, Marks::empty());
+    }
+    let mut finding: Finding = Finding::empty();
+    finding.set(Finding::EXPECTED, identity == query.expected);
+    finding.set(Finding::OWN, marks::is_own(sandbox.id, &identity));
+    Some(finding)
+}

@@ -1,0 +1,154 @@
+//! Threads, and what one is in the middle of: a path lookup or an exec.
+
+use aya_ebpf::helpers::{bpf_get_current_pid_tgid, generated as bpf};
+use syshold_abi::Field;
+
+use super::{CONFIG, File, Pointer, files::PULSE, fresh, now, read_user};
+
+#[derive(Clone, Copy)]
+pub struct Task(pub Pointer);
+
+impl Task {
+    #[inline(always)]
+    pub fn current() -> Self {
+        // SAFETY: see the parent module.
+        Self(Pointer(unsafe { bpf::bpf_get_current_task_btf() }.cast()))
+    }
+
+    /// The process and the thread that is running.
+    #[inline(always)]
+    pub fn ids() -> (u32, u32) {
+        let ids: u64 = bpf_get_current_pid_tgid();
+        ((ids >> 32) as u32, ids as u32)
+    }
+
+    /// The id of the running thread's sandbox. By ancestors, so that a parked thread is still inside.
+    #[inline(always)]
+    pub fn sandbox() -> Option<u64> {
+        // SAFETY: see the parent module.
+        let ancestor = |level: u64| unsafe { bpf::bpf_get_current_ancestor_cgroup_id(level as i32) };
+        let level: u64 = fresh(&CONFIG.level);
+        (ancestor(level) == fresh(&CONFIG.root)).then(|| ancestor(level + 1))
+    }
+
+    /// Whether a call that waits can hope for an answer.
+    #[inline(always)]
+    pub fn daemon_is_alive() -> bool {
+        PULSE.get(&0).is_some_and(|pulse| now() < pulse.alive_until)
+    }
+
+    /// Sends the running thread a signal. False if that could not be done.
+    #[inline(always)]
+    pub fn signal(number: u32) -> bool {
+        // SAFETY: see the parent module.
+        unsafe { bpf::bpf_send_signal_thread(number) as i32 == 0 }
+    }
+
+    /// Kills the running process before it returns to its program.
+    #[inline(always)]
+    pub fn kill() {
+        const SIGKILL: u32 = 9;
+        Self::signal(SIGKILL);
+    }
+
+    /// Whether the kernel is acting under borrowed credentials, as overlayfs does on the layers below it.
+    #[inline(always)]
+    pub fn is_borrowed(self) -> bool {
+        self.0.load::<u64>(Field::TaskCred) != self.0.load::<u64>(Field::TaskRealCred)
+    }
+
+    #[inline(always)]
+    pub fn lookup(self) -> Option<Lookup> {
+        self.0.follow(Field::TaskLookup).map(Lookup)
+    }
+
+    #[inline(always)]
+    fn register(self, register: Field) -> u64 {
+        // SAFETY: see the parent module.
+        Pointer::new(unsafe { bpf::bpf_task_pt_regs(self.0.0.cast_mut().cast()) }.cast_unsigned()).load(register)
+    }
+
+    /// The number of the system call that it is in.
+    #[inline(always)]
+    pub fn call(self) -> u64 {
+        self.register(Field::RegistersCall)
+    }
+
+    /// During an exec: where the caller has the pointers to its arguments.
+    #[inline(always)]
+    pub fn given_arguments(self) -> u64 {
+        const EXECVEAT: u64 = 322;
+        let (second, third): (u64, u64) = (self.register(Field::RegistersSecond), self.register(Field::RegistersThird));
+        if self.call() == EXECVEAT { third } else { second }
+    }
+
+    /// Right after an exec: where the new program has them.
+    #[inline(always)]
+    pub fn received_arguments(self) -> u64 {
+        self.0.follow(Field::TaskMemory).map_or(0, |memory| memory.load::<u64>(Field::MemoryStack) + 8)
+    }
+
+    /// The address of one argument, from either of those lists.
+    #[inline(always)]
+    pub fn argument(list: u64, index: u32) -> u64 {
+        let mut address: u64 = 0;
+        read_user(list + 8 * u64::from(index), &mut address);
+        address
+    }
+}
+
+/// A `struct nameidata`.
+#[derive(Clone, Copy)]
+pub struct Lookup(Pointer);
+
+impl Lookup {
+    #[inline(always)]
+    pub fn followed_symlinks(self) -> bool {
+        self.0.load::<i32>(Field::LookupLinks) > 0
+    }
+
+    /// The kernel's copy of the path that the caller gave.
+    #[inline(always)]
+    pub fn text(self) -> u64 {
+        self.0.follow(Field::LookupName).map_or(0, |name| name.load(Field::FilenameText))
+    }
+
+    #[inline(always)]
+    pub fn base(self) -> i32 {
+        self.0.load(Field::LookupBase)
+    }
+}
+
+/// A `struct linux_binprm`.
+#[derive(Clone, Copy)]
+pub struct Binprm(pub Pointer);
+
+impl Binprm {
+    /// Once a `#!` line has been followed, the interpreter.
+    #[inline(always)]
+    pub fn file(self) -> Option<File> {
+        self.0.follow(Field::BinprmFile).map(File)
+    }
+
+    /// The path that the caller gave.
+    #[inline(always)]
+    pub fn invoked(self) -> u64 {
+        self.0.load(Field::BinprmFilename)
+    }
+
+    /// The path in the `#!` line, once it has been followed.
+    #[inline(always)]
+    pub fn interpreter(self) -> Option<u64> {
+        Some(self.0.load(Field::BinprmInterp)).filter(|&path| path != self.invoked())
+    }
+
+    #[inline(always)]
+    pub fn argument_count(self) -> u32 {
+        self.0.load(Field::BinprmArgc)
+    }
+
+    #[inline(always)]
+    pub fn is_elf(self) -> bool {
+        self.0.load::<u32>(Field::BinprmHeader) == u32::from_ne_bytes(*b"\x7fELF")
+    }
+}

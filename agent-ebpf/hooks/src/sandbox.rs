@@ -1,0 +1,90 @@
+//! Who is calling: a sandbox and one of its threads, or somebody outside.
+
+use aya_ebpf::macros::btf_map;
+use syshold_abi::{self as abi, Class, Identity, Marks, Name, Place};
+
+use crate::kernel::{self, Dentry, Local, Table, Task, errno::EPERM};
+
+/// `Err` has a negative errno.
+pub type Outcome = Result<(), i32>;
+
+#[btf_map]
+pub static SANDBOXES: Table<u64, abi::Sandbox, 1024> = Table::new();
+#[btf_map]
+pub static THREADS: Local<Thread> = Local::new();
+
+pub struct Sandbox {
+    pub id: u64,
+    pub state: &'static mut abi::Sandbox,
+}
+
+impl Sandbox {
+    /// The running thread's state. That of the sandbox's first process starts as zero.
+    #[inline(always)]
+    pub fn thread(&self) -> Result<&'static mut Thread, i32> {
+        THREADS.of(Task::current(), true).ok_or(EPERM)
+    }
+
+    #[inline(always)]
+    pub fn classify(&self, name: Name) -> Class {
+        self.state.filter.classify(name)
+    }
+}
+
+/// The frame of a hook. Whatever `outside` does, a process in no sandbox goes on. One whose sandbox is unknown does not.
+#[inline(always)]
+pub fn hook(inside: impl FnOnce(&mut Sandbox) -> Outcome, outside: impl FnOnce()) -> i32 {
+    let Some(id) = Task::sandbox() else {
+        outside();
+        return 0;
+    };
+    kernel::status(SANDBOXES.get(&id).ok_or(EPERM).and_then(|state| inside(&mut Sandbox { id, state })))
+}
+
+#[repr(C)]
+pub struct Thread {
+    pub heritage: Heritage,
+    pub creation: Creation,
+    pub exec: PendingExec,
+    /// The last secret that it was allowed to open, for an open that goes on to a second hold.
+    pub secret: Identity,
+}
+
+/// What a fork passes on, and an exec replaces.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Heritage {
+    pub sandbox: u64,
+    pub image: u64,
+    /// The signature of its main script's name.
+    pub main_script: u64,
+    /// `SHELL`, `INTERPRETER` or neither.
+    pub class: Class,
+}
+
+/// A name that the thread has been let to create, and what the new file will have.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Creation {
+    pub dentry: u64,
+    pub marks: Marks,
+    pub place: Place,
+}
+
+impl Creation {
+    /// Once, and only for the name that was let through.
+    #[inline(always)]
+    pub fn take(&mut self, dentry: Dentry) -> Option<Self> {
+        let creation: Self = Some(*self).filter(|creation| creation.dentry == dentry.0.address())?;
+        self.dentry = 0;
+        Some(creation)
+    }
+}
+
+#[repr(C)]
+pub struct PendingExec {
+    /// Digests of the first argument and of the others, as they were judged.
+    pub judged: [u64; 2],
+    pub argument_count: u32,
+    pub was_held: u32,
+}

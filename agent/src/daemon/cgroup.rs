@@ -1,0 +1,96 @@
+//! The cgroup of one sandbox, with a frozen child in which threads wait.
+
+use std::{
+    fs, io,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+
+const PARKED: &str = "parked";
+/// A killed process that takes longer to go is stuck in the kernel.
+pub const DYING_TIME: Duration = Duration::from_secs(20);
+const DYING_POLL: Duration = Duration::from_millis(2);
+
+#[derive(Clone)]
+pub struct Cgroup {
+    pub path: PathBuf,
+}
+
+impl Cgroup {
+    pub fn create(path: PathBuf) -> Result<Self> {
+        fs::create_dir(&path).with_context(|| format!("cannot make the cgroup {}", path.display()))?;
+        Ok(Self { path })
+    }
+
+    /// As the hooks know it.
+    pub fn id(&self) -> io::Result<u64> {
+        Ok(fs::metadata(&self.path)?.ino())
+    }
+
+    pub fn add(&self, pid: u32) -> io::Result<()> {
+        fs::write(self.path.join("cgroup.procs"), pid.to_string())
+    }
+
+    /// Freezes one thread and leaves its siblings running. The kernel moves a thread only within its own threaded
+    /// subtree, so an id that has passed to a stranger is refused.
+    pub fn park(&self, tid: u64) -> io::Result<()> {
+        let parked: PathBuf = self.path.join(PARKED);
+        if !parked.exists() {
+            fs::create_dir(&parked)?;
+            fs::write(parked.join("cgroup.type"), "threaded")?;
+            fs::write(parked.join("cgroup.freeze"), "1")?;
+        }
+        fs::write(parked.join("cgroup.threads"), tid.to_string())
+    }
+
+    pub fn unpark(&self, tid: u64) {
+        // It fails only if the thread has gone.
+        let _ = fs::write(self.path.join("cgroup.threads"), tid.to_string());
+    }
+
+    /// These include a child that was forked while its parent was being moved.
+    pub fn parked(&self) -> Vec<u64> {
+        let list: String = fs::read_to_string(self.path.join(PARKED).join("cgroup.threads")).unwrap_or_default();
+        list.lines().filter_map(|tid| tid.parse().ok()).collect()
+    }
+
+    pub fn memory_kills(&self) -> u64 {
+        self.count("memory.events", "oom_kill").unwrap_or(0)
+    }
+
+    /// Kills everything in it and below, and waits until that has gone.
+    pub async fn empty(&self) -> Result<()> {
+        let deadline: Instant = Instant::now() + DYING_TIME;
+        while self.count("cgroup.events", "populated") != Some(0) {
+            fs::write(self.path.join("cgroup.kill"), "1")
+                .with_context(|| format!("cannot kill {}", self.path.display()))?;
+            anyhow::ensure!(Instant::now() < deadline, "a process in {} will not die", self.path.display());
+            tokio::time::sleep(DYING_POLL).await;
+        }
+        Ok(())
+    }
+
+    /// Kills everything in it and removes it, with all below.
+    pub async fn destroy(&self) -> Result<()> {
+        self.empty().await?;
+        remove(&self.path).with_context(|| format!("cannot remove the cgroup {}", self.path.display()))
+    }
+
+    fn count(&self, file: &str, key: &str) -> Option<u64> {
+        let text: String = fs::read_to_string(self.path.join(file)).ok()?;
+        text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse().ok())
+    }
+}
+
+pub fn subdirectories(directory: &Path) -> io::Result<Vec<PathBuf>> {
+    let entries = fs::read_dir(directory)?.flatten();
+    Ok(entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path()).collect())
+}
+
+fn remove(cgroup: &Path) -> io::Result<()> {
+    subdirectories(cgroup)?.iter().try_for_each(|child| remove(child))?;
+    fs::remove_dir(cgroup)
+}

@@ -1,0 +1,200 @@
+//! From the report of a hold to the call that it is about.
+
+use std::{
+    ffi::{OsStr, OsString},
+    fs,
+    io::Read,
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use nix::errno::Errno;
+use syshold_abi::{Identity, Kind, Marks, Report, Text, Traits};
+
+use super::finder::{Finder, upright};
+use crate::gate::{Call, Entry, Exec, Load, Names, Object, Peer, Protocol, Shape, Unreadable, Watch};
+
+/// A report with its texts.
+pub struct Sighting<'a> {
+    pub report: &'a Report,
+    pub texts: &'a [u8],
+}
+
+/// Why the supervisor need not hear of a hold.
+pub enum Settled {
+    /// The hooks' filter of names is coarser than the patterns.
+    Routine(Marks),
+    /// Code of the system's, in a sandbox of root's.
+    SystemFile,
+    /// The path no longer leads to what the hook saw.
+    Moved,
+    Fails(Errno),
+}
+
+impl Sighting<'_> {
+    pub fn call(&self, finder: &mut Finder, watch: &Watch) -> Result<Call, Settled> {
+        if self.has(Traits::PATH_CUT) {
+            return Err(Settled::Fails(Errno::ENAMETOOLONG));
+        }
+        let (report, path): (&Report, PathBuf) = (self.report, self.path());
+        let socket: u64 = report.number;
+        Ok(match report.kind {
+            Kind::EXEC if self.has(Traits::UNLINKED) || self.is_named(&watch.exec) => Call::Exec(self.exec()),
+            Kind::EXEC => return Err(Settled::Routine(Marks::empty())),
+            Kind::CREATE => Call::Create { entry: self.entry(finder)?, shape: self.shape() },
+            Kind::WRITE => Call::Write { file: self.file(finder)? },
+            Kind::DELETE => {
+                Call::Delete { file: self.file(finder)?, directory: parent(finder, &path, report.directory)? }
+            }
+            Kind::RENAME => {
+                let entry: Entry = self.entry(finder)?;
+                let victim = || finder.find(&entry.path(), report.victim).ok_or(Settled::Moved);
+                Call::Rename {
+                    victim: self.has(Traits::VICTIM).then(victim).transpose()?,
+                    source: self.file(finder)?,
+                    directory: parent(finder, &path, report.directory)?,
+                    entry,
+                    exchange: self.has(Traits::EXCHANGE),
+                }
+            }
+            Kind::LINK => Call::Link { source: self.file(finder)?, entry: self.entry(finder)? },
+            Kind::CHMOD => Call::Chmod { file: self.file(finder)? },
+            Kind::TOUCH => Call::Touch { file: self.file(finder)? },
+            Kind::LOAD => Call::Load(self.load(finder, watch)?),
+            Kind::READ => match self.file(finder)? {
+                file if file.own => return Err(Settled::Routine(Marks::READ)),
+                file if self.is_named(&watch.secrets) => Call::Read { file },
+                _ => return Err(Settled::Routine(Marks::empty())),
+            },
+            Kind::CONNECT => Call::Connect { socket, protocol: self.protocol(), peer: self.peer(finder)? },
+            Kind::LISTEN => Call::Listen { socket, protocol: self.protocol(), address: self.peer(finder)? },
+            _ => return Err(Settled::Fails(Errno::EPERM)),
+        })
+    }
+
+    pub fn has(&self, traits: Traits) -> bool {
+        self.report.traits.contains(traits)
+    }
+
+    fn text(&self, which: Text) -> &OsStr {
+        OsStr::from_bytes(self.report.text(self.texts, which).unwrap_or_default())
+    }
+
+    pub fn path(&self) -> PathBuf {
+        upright(self.text(Text::Path).as_bytes())
+    }
+
+    fn is_named(&self, names: &Names) -> bool {
+        [&self.path(), Path::new(self.text(Text::Named))]
+            .iter()
+            .filter_map(|path| path.file_name())
+            .any(|name| names.matches(name))
+    }
+
+    pub fn exec(&self) -> Exec {
+        let words = |which: Text| {
+            let words = self.text(which).as_bytes().split_inclusive(|&byte| byte == 0);
+            words.map(|word| OsStr::from_bytes(word.strip_suffix(b"\0").unwrap_or(word)).to_owned())
+        };
+        let invoked: &OsStr = self.text(Text::Named);
+        // The kernel drops the first argument of a `#!` script.
+        let title: OsString = words(Text::Title).next().unwrap_or_else(|| invoked.to_owned());
+        Exec {
+            path: self.path(),
+            invoked: invoked.into(),
+            identified: !self.has(Traits::UNLINKED),
+            interpreter: None,
+            argv: std::iter::once(title).chain(words(Text::Arguments)).collect(),
+            argv_cut: self.has(Traits::ARGUMENTS_CUT),
+        }
+    }
+
+    fn file(&self, finder: &mut Finder) -> Result<Object, Settled> {
+        let (path, identity): (PathBuf, Identity) = (self.path(), self.report.file);
+        let found: Option<Object> = if self.has(Traits::UNMOUNTED) {
+            finder.find_unmounted(&path, identity)
+        } else {
+            finder.find(&path, identity)
+        };
+        found.or_else(|| finder.find_unlinked(&path, identity, self.report.tid)).ok_or(Settled::Moved)
+    }
+
+    fn entry(&self, finder: &Finder) -> Result<Entry, Settled> {
+        let path: PathBuf = upright(self.text(Text::Entry).as_bytes());
+        let name: OsString = path.file_name().ok_or(Settled::Moved)?.to_owned();
+        Ok(Entry { directory: parent(finder, &path, self.report.destination)?, name })
+    }
+
+    fn shape(&self) -> Shape {
+        match (self.has(Traits::DIRECTORY), self.has(Traits::SYMLINK)) {
+            (true, _) => Shape::Directory,
+            (_, true) => Shape::Symlink,
+            _ => Shape::File,
+        }
+    }
+
+    fn load(&self, finder: &mut Finder, watch: &Watch) -> Result<Load, Settled> {
+        let file: Object = self.file(finder)?;
+        if !self.is_named(&watch.pinned) {
+            if !file.metadata.is_file() {
+                return Err(Settled::Routine(Marks::empty()));
+            }
+            if file.metadata.uid() == 0 && file.metadata.mode() & 0o022 == 0 && !finder.floor.may_write(&file.path) {
+                return Err(Settled::SystemFile);
+            }
+        }
+        let named: &Path = Path::new(self.text(Text::Named));
+        let base = || match self.report.base as i32 {
+            libc::AT_FDCWD => fs::read_link(format!("/proc/{}/cwd", self.report.tid)),
+            descriptor => fs::read_link(format!("/proc/{}/fd/{descriptor}", self.report.tid)),
+        };
+        let named: PathBuf = match named {
+            // No symlink was followed.
+            _ if named.as_os_str().is_empty() => file.path.clone(),
+            _ if named.is_absolute() => named.to_owned(),
+            _ => base().map_err(|_| Settled::Moved)?.join(named),
+        };
+        Ok(Load { content: self.content(&file), file, named })
+    }
+
+    /// The hook sealed the file before this read, and lets the call pass only if the seal is still whole.
+    fn content(&self, file: &Object) -> Result<Arc<[u8]>, Unreadable> {
+        match file.metadata.len() {
+            _ if !file.metadata.is_file() => Err(Unreadable::NotRegular),
+            size if size > Load::SIZE_LIMIT => Err(Unreadable::TooLarge),
+            _ if self.report.number == 0 => Err(Unreadable::HasWriter),
+            size => {
+                let mut bytes: Vec<u8> = Vec::with_capacity(size as usize + 1);
+                let length: usize = file.read()?.take(Load::SIZE_LIMIT + 1).read_to_end(&mut bytes)?;
+                (length as u64 <= Load::SIZE_LIMIT).then(|| bytes.into()).ok_or(Unreadable::TooLarge)
+            }
+        }
+    }
+
+    fn protocol(&self) -> Protocol {
+        match (self.has(Traits::UNIX), self.has(Traits::DATAGRAM)) {
+            (true, _) => Protocol::Unix,
+            (_, true) => Protocol::Udp,
+            _ => Protocol::Tcp,
+        }
+    }
+
+    fn peer(&self, finder: &Finder) -> Result<Peer, Settled> {
+        if !self.has(Traits::UNIX) {
+            return Ok(Peer::Address(self.report.address.to_socket(self.has(Traits::IPV4))));
+        }
+        match self.text(Text::Named).as_bytes() {
+            [_, _, 0, name @ ..] => Ok(Peer::Abstract(OsStr::from_bytes(name).to_owned())),
+            [_, _, path @ ..] => {
+                let path: &OsStr = OsStr::from_bytes(path.split(|&byte| byte == 0).next().unwrap_or(path));
+                finder.find_socket(path.as_ref(), self.report.tid).map(Peer::Socket).map_err(Settled::Fails)
+            }
+            _ => Err(Settled::Fails(Errno::EINVAL)),
+        }
+    }
+}
+
+fn parent(finder: &Finder, path: &Path, identity: Identity) -> Result<Object, Settled> {
+    path.parent().and_then(|directory| finder.find(directory, identity)).ok_or(Settled::Moved)
+}

@@ -1,0 +1,114 @@
+//! The thread that turns the daemon's reports into events.
+
+use std::{collections::HashMap, path::PathBuf};
+
+use anyhow::{Result, bail};
+use nix::errno::Errno;
+use syshold_abi::{Answer, Kind, Report, Ruling, Traits};
+
+use super::{
+    calls::{Settled, Sighting},
+    finder::Finder,
+    link::{Pending, Replies},
+};
+use crate::{
+    daemon::wire::{Ending, Order, Reply},
+    gate::{Actor, Call, CallId, Event, Exec, ImageId, Load, Peer, Request, Sink, Watch},
+};
+
+/// A call whose paths have changed this many times in a row, or that we cannot follow, is refused.
+const ATTEMPTS: u32 = 32;
+
+pub struct Reader {
+    finder: Finder,
+    watch: Watch,
+    sink: Sink,
+    lost: u64,
+    /// By process: the `#!` script of an exec that is under way, and whether it has a name.
+    scripts: HashMap<u32, (PathBuf, bool)>,
+    /// By thread.
+    attempts: HashMap<u32, u32>,
+}
+
+impl Reader {
+    pub fn new(finder: Finder, watch: Watch, sink: Sink) -> Self {
+        Self { finder, watch, sink, lost: 0, scripts: HashMap::new(), attempts: HashMap::new() }
+    }
+
+    /// Returns when the sandbox has ended, or with `None` when the daemon has.
+    pub fn run(mut self, mut replies: Replies) -> Option<Ending> {
+        self.read(&mut replies).map_err(|error| (self.sink)(Event::Failed(error))).ok()
+    }
+
+    fn read(&mut self, replies: &mut Replies) -> Result<Ending> {
+        loop {
+            match replies.next()? {
+                Reply::Report(report, texts) => {
+                    self.count_lost(report.lost);
+                    let sighting: Sighting<'_> = Sighting { report: &report, texts };
+                    if report.kind.is_hold() { self.hold(&sighting) } else { self.note(&sighting) }
+                }
+                Reply::Ended(ending) => {
+                    self.count_lost(ending.lost);
+                    return Ok(ending);
+                }
+                _ => bail!("the daemon spoke out of turn"),
+            }
+        }
+    }
+
+    fn count_lost(&mut self, total: u64) {
+        if total > self.lost {
+            (self.sink)(Event::Lost(total - self.lost));
+            self.lost = total;
+        }
+    }
+
+    fn note(&mut self, sighting: &Sighting<'_>) {
+        let &Report { kind, pid, image, number, .. } = sighting.report;
+        match kind {
+            Kind::SCRIPT => _ = self.scripts.insert(pid, (sighting.path(), !sighting.has(Traits::UNLINKED))),
+            Kind::RELOADED => (self.sink)(Event::Reloaded { image: ImageId(image), load: CallId(number) }),
+            Kind::STARTED => {
+                let (mut exec, script): (Exec, Option<(PathBuf, bool)>) = (sighting.exec(), self.scripts.remove(&pid));
+                if sighting.has(Traits::INTERPRETED) {
+                    let (path, identified): (PathBuf, bool) = script.unwrap_or_else(|| (exec.invoked.clone(), true));
+                    exec = Exec { interpreter: Some(exec.path), path, identified, ..exec };
+                }
+                (self.sink)(Event::Started { image: ImageId(image), parent: ImageId(number), pid, exec });
+            }
+            _ => {}
+        }
+    }
+
+    fn hold(&mut self, sighting: &Sighting<'_>) {
+        let report: &Report = sighting.report;
+        let attempts: u32 = self.attempts.remove(&report.tid).unwrap_or(0);
+        let allow = |ruling: Ruling| Answer { ruling: Ruling::ALLOW | Ruling::UNSEALED | ruling, ..Answer::default() };
+        let answer: Answer = match sighting.call(&mut self.finder, &self.watch) {
+            Ok(call) => return self.raise(report, call),
+            Err(Settled::Routine(marks)) => Answer { marks, ..allow(Ruling::empty()) },
+            Err(Settled::SystemFile) => allow(Ruling::REPEAT),
+            Err(Settled::Fails(errno)) => Answer::refusal(errno as u16),
+            Err(Settled::Moved) if attempts >= ATTEMPTS => Answer::refusal(Errno::EACCES as u16),
+            Err(Settled::Moved) => {
+                self.attempts.insert(report.tid, attempts + 1);
+                Answer::default()
+            }
+        };
+        self.finder.link.send(&Order::Answer(report.into(), answer));
+    }
+
+    fn raise(&self, report: &Report, call: Call) {
+        let id: CallId = self.finder.link.expect_answer(Pending {
+            ticket: report.into(),
+            admit: match &call {
+                Call::Connect { socket, peer: Peer::Socket(file), .. } => Some((*socket, file.clone())),
+                _ => None,
+            },
+            is_unsealed: matches!(call, Call::Load(Load { content: Err(_), .. })),
+        });
+        let actor: Actor = Actor { pid: report.pid, tid: report.tid, image: ImageId(report.image) };
+        (self.sink)(Event::Call(Box::new(Request { id, actor, call })));
+    }
+}
