@@ -187,7 +187,8 @@ impl Network {
         let as_any_name: Ruling = self.policy.decide(&called(String::new()), origin.lineage);
         let named = system::names_in_hosts(peer.ip()).into_iter().map(called).filter_map(|action| {
             let ruling: Ruling = self.policy.decide_resolved(&action, peer.ip(), origin.lineage);
-            let is_by_name: bool = ruling != as_address && ruling != as_any_name && ruling == self.policy.decide(&action, origin.lineage);
+            let is_by_name: bool =
+                ruling != as_address && ruling != as_any_name && ruling == self.policy.decide(&action, origin.lineage);
             is_by_name.then_some((ruling.tier, action))
         });
         named.max_by_key(|(tier, _)| *tier).map_or(plain, |(_, action)| action)
