@@ -14,6 +14,8 @@ use sha2::{Digest, Sha256};
 use crate::host::{self, Run, cached, entries};
 
 const INIT: &str = include_str!("init.sh");
+const BACKPORTS: &str = "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] \
+    http://deb.debian.org/debian trixie-backports main\n";
 
 /// What it takes to mount the root, and `loop`, whose control device nothing else would make. The rest load on demand.
 const EARLY_MODULES: [&str; 7] = ["virtio_pci", "virtio_console", "virtio_blk", "virtiofs", "overlay", "ext4", "loop"];
@@ -26,13 +28,16 @@ pub enum Series {
     #[value(name = "6.12")]
     #[serde(rename = "6.12")]
     V6_12,
+    /// Whichever Debian's backports had when it was cached
+    #[serde(rename = "newest")]
+    Newest,
 }
 
 impl Series {
     /// The package that depends on the newest image of the series.
     fn metapackage(self) -> &'static str {
         match self {
-            Self::V6_1 => "linux-image-cloud-amd64",
+            Self::V6_1 | Self::Newest => "linux-image-cloud-amd64",
             Self::V6_12 => "linux-image-6.12-cloud-amd64",
         }
     }
@@ -43,6 +48,7 @@ impl fmt::Display for Series {
         formatter.write_str(match self {
             Self::V6_1 => "6.1",
             Self::V6_12 => "6.12",
+            Self::Newest => "newest",
         })
     }
 }
@@ -73,13 +79,25 @@ impl Kernel {
 }
 
 fn unpack(series: Series, root: &Path) -> Result<()> {
-    host::update_package_lists()?;
-    let dependencies: String = Command::new("apt-cache").args(["depends", series.metapackage()]).read()?;
-    let package: &str = dependencies
-        .split_whitespace()
-        .find(|word| word.starts_with(&format!("linux-image-{series}.")))
+    let lists: tempfile::TempDir = tempfile::tempdir()?;
+    let options: Vec<String> = match series {
+        Series::Newest => fetch_backports(lists.path())?,
+        _ => host::update_package_lists().map(|()| Vec::new())?,
+    };
+    // A recent image depends on a package for the kernel and one for its modules.
+    let mut packages: Vec<String> = vec![series.metapackage().to_owned()];
+    for prefixes in [&["linux-image-"][..], &["linux-binary-", "linux-modules-"]] {
+        let mut apt: Command = Command::new("apt-cache");
+        let listing: String = apt.args(&options).args(["depends", "--important"]).args(&packages).read()?;
+        let needed = listing.lines().filter_map(|line| line.trim().strip_prefix("Depends: "));
+        let found: Vec<String> =
+            needed.filter(|name| prefixes.iter().any(|prefix| name.starts_with(prefix))).map(Into::into).collect();
+        packages = if found.is_empty() { packages } else { found };
+    }
+    let arguments: Vec<&str> = options.iter().chain(&packages).map(String::as_str).collect();
+    let archives: Vec<PathBuf> = host::download(&arguments, root)
         .with_context(|| format!("apt offers no Linux {series}; guests need the package sources of Debian 12"))?;
-    for archive in host::download(&[package], root)? {
+    for archive in archives {
         Command::new("dpkg-deb").arg("--extract").arg(&archive).arg(root).run()?;
         fs::remove_file(archive)?;
     }
@@ -87,6 +105,22 @@ fn unpack(series: Series, root: &Path) -> Result<()> {
         fs::rename(root.join("usr/lib"), root.join("lib"))?;
     }
     Command::new("/sbin/depmod").arg("--basedir").arg(root).arg(release(root)?).run()
+}
+
+/// Fetches the lists of the next Debian's backports into `directory`, and gives the options with which apt uses them.
+fn fetch_backports(directory: &Path) -> Result<Vec<String>> {
+    fs::write(directory.join("sources.list"), BACKPORTS)?;
+    fs::create_dir_all(directory.join("lists/partial"))?;
+    let place: std::path::Display<'_> = directory.display();
+    let options: Vec<String> = vec![
+        format!("-oDir::Etc::SourceList={place}/sources.list"),
+        format!("-oDir::State::Lists={place}/lists"),
+        format!("-oDir::Cache={place}"),
+        "-oDir::Etc::SourceParts=/dev/null".into(),
+        "-oAPT::Sandbox::User=root".into(),
+    ];
+    Command::new("apt-get").args(&options).args(["update", "-qq"]).run()?;
+    Ok(options)
 }
 
 /// As `uname -r` prints it.
