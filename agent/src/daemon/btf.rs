@@ -1,7 +1,7 @@
-//! Reads struct offsets and function signatures from the kernel's description of its own types. aya parses the same
-//! data but does not show the members of a struct.
+//! Reads struct offsets, function signatures and their ids from the kernel's description of its own types. aya parses
+//! the same data, but copies all of it and does not show the members of a struct.
 
-use std::ffi::CStr;
+use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use bytemuck::pod_read_unaligned;
@@ -30,6 +30,8 @@ pub struct Btf<'a> {
     base: Option<&'a Btf<'a>>,
     types: Vec<Type<'a>>,
     strings: &'a [u8],
+    /// Into `types`, by kind and by the first byte of the name.
+    index: BTreeMap<(u32, u8), Vec<usize>>,
 }
 
 struct Type<'a> {
@@ -66,7 +68,14 @@ impl<'a> Btf<'a> {
             let members: &[u8] = rest.split_off(..size as usize).context("a BTF type is cut short")?;
             types.push(Type { name, kind, count, target, members });
         }
-        Ok(Self { base, types, strings: section(strings_at, strings_size)? })
+        let mut btf: Self = Self { base, types, strings: section(strings_at, strings_size)?, index: BTreeMap::new() };
+        for (index, item) in btf.types.iter().enumerate() {
+            if matches!(item.kind, STRUCT | TYPEDEF | FUNCTION) {
+                let first: u8 = initial(btf.text(item.name));
+                btf.index.entry((item.kind, first)).or_default().push(index);
+            }
+        }
+        Ok(btf)
     }
 
     /// The offset in bytes of `struct.member.member`.
@@ -81,16 +90,31 @@ impl<'a> Btf<'a> {
         };
         // Two source files may each have a struct of this name.
         let name: &str = path.split('.').next().unwrap_or(path);
-        self.named(STRUCT, name).find_map(walk).with_context(|| format!("this kernel has no `{path}`"))
+        self.named(STRUCT, name)
+            .find_map(|(_, item)| walk(item))
+            .with_context(|| format!("this kernel has no `{path}`"))
     }
 
     /// How many parameters a function has, if there is such a function.
     pub fn arity(&self, function: &str) -> Option<u32> {
-        Some(self.by_id(self.named(FUNCTION, function).next()?.target)?.count)
+        Some(self.by_id(self.named(FUNCTION, function).next()?.1.target)?.count)
     }
 
-    fn named(&self, kind: u32, name: &str) -> impl Iterator<Item = &Type<'a>> {
-        self.types.iter().filter(move |item| item.kind == kind && self.is_called(item.name, name))
+    /// The id by which a program attaches to this function.
+    pub fn function(&self, name: &str) -> Option<u32> {
+        self.named(FUNCTION, name).next().map(|(id, _)| id)
+    }
+
+    pub fn tracepoint(&self, name: &str) -> Option<u32> {
+        self.named(TYPEDEF, &format!("btf_trace_{name}")).next().map(|(id, _)| id)
+    }
+
+    /// With their ids.
+    fn named(&self, kind: u32, name: &str) -> impl Iterator<Item = (u32, &Type<'a>)> {
+        let first: usize = self.base.map_or(0, |base| base.types.len()) + 1;
+        let alike: &[usize] = self.index.get(&(kind, initial(name.as_bytes()))).map_or(&[], Vec::as_slice);
+        let items = alike.iter().map(move |&index| ((first + index) as u32, &self.types[index]));
+        items.filter(move |(_, item)| self.is_called(item.name, name))
     }
 
     fn member(&self, outer: &Type<'a>, name: &str, depth: u32) -> Option<(&Type<'a>, u32)> {
@@ -119,15 +143,22 @@ impl<'a> Btf<'a> {
         }
     }
 
-    fn is_called(&self, offset: u32, name: &str) -> bool {
+    /// The strings from this offset on.
+    fn text(&self, offset: u32) -> &'a [u8] {
         let rest: Option<&[u8]> = match self.base {
             Some(base) if (offset as usize) < base.strings.len() => base.strings.get(offset as usize..),
             base => self.strings.get(offset as usize - base.map_or(0, |base| base.strings.len())..),
         };
-        rest.filter(|rest| rest.first() == name.as_bytes().first())
-            .and_then(|rest| CStr::from_bytes_until_nul(rest).ok())
-            .is_some_and(|text| text.to_bytes() == name.as_bytes())
+        rest.unwrap_or_default()
     }
+
+    fn is_called(&self, offset: u32, name: &str) -> bool {
+        self.text(offset).strip_prefix(name.as_bytes()).is_some_and(|rest| rest.first() == Some(&0))
+    }
+}
+
+fn initial(name: &[u8]) -> u8 {
+    name.first().copied().unwrap_or(0)
 }
 
 #[cfg(test)]
@@ -161,6 +192,7 @@ mod tests {
         assert_eq!(btf.offset("outer.b.c").unwrap(), 12);
         assert_eq!(btf.offset("outer.c").unwrap_err().to_string(), "this kernel has no `outer.c`");
         assert_eq!((btf.arity("f"), btf.arity("outer")), (Some(2), None));
+        assert_eq!((btf.function("f"), btf.function("ff")), (Some(7), None));
     }
 
     #[test]

@@ -61,12 +61,15 @@ impl Cgroup {
         self.count("memory.events", "oom_kill").unwrap_or(0)
     }
 
+    pub fn kill(&self) -> Result<()> {
+        fs::write(self.path.join("cgroup.kill"), "1").with_context(|| format!("cannot kill {}", self.path.display()))
+    }
+
     /// Kills everything in it and below, and waits until that has gone.
     pub async fn empty(&self) -> Result<()> {
         let deadline: Instant = Instant::now() + DYING_TIME;
         while self.count("cgroup.events", "populated") != Some(0) {
-            fs::write(self.path.join("cgroup.kill"), "1")
-                .with_context(|| format!("cannot kill {}", self.path.display()))?;
+            self.kill()?;
             anyhow::ensure!(Instant::now() < deadline, "a process in {} will not die", self.path.display());
             tokio::time::sleep(DYING_POLL).await;
         }

@@ -96,7 +96,7 @@ impl Connection {
             wire::VERSION,
             Escaped::new(version).to_string()
         );
-        self.outbox.push(&Reply::Welcome);
+        self.outbox.push(&Reply::Welcome(self.shared.hub.borrow().hooks.programs.manner.to_string()));
         Ok(())
     }
 

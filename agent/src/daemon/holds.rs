@@ -100,6 +100,10 @@ impl Holds {
         }
     }
 
+    pub fn waiting(&self) -> usize {
+        self.waiting.len()
+    }
+
     pub fn clear(&mut self, table: &mut Table) {
         for key in self.waiting.drain().map(|(key, _)| key).chain(self.answered.drain().map(|(key, _)| key)) {
             let _ = table.remove(&Plain(key));

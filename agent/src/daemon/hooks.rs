@@ -1,4 +1,4 @@
-//! Loads the eBPF programs, attaches and pins them, and keeps the maps that the daemon writes.
+//! Fits the eBPF object to the running kernel, and keeps the maps that the daemon writes.
 
 use std::{
     fs::{self, File},
@@ -6,29 +6,27 @@ use std::{
     path::Path,
 };
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use aya::{
-    Ebpf, EbpfLoader, VerifierLogLevel,
+    Ebpf, EbpfLoader,
     maps::{Array, HashMap, Map, MapData, MapError, Queue, RingBuf},
-    programs::{CgroupAttachMode, Program, ProgramError, links::FdLink},
 };
 use aya_log::EbpfLogger;
 use bytemuck::{Pod, Zeroable};
 use syshold_abi::{Btrfs, Config, Field, Hold, HoldKey, Layout, Pulse, Sandbox};
 
-use super::{btf::Btf, instance::Instance};
+use super::{btf::Btf, instance::Instance, programs::Programs};
 use crate::{floor, sys::bpf::Plain};
 
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../agent-ebpf/hooks.o");
+pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../agent-ebpf/hooks.o");
 
 const KERNEL_TYPES: &str = "/sys/kernel/btf/vmlinux";
 const BTRFS_TYPES: &str = "/sys/kernel/btf/btrfs";
 /// The first Landlock ABI that keeps signals inside a domain.
 const SCOPED_ABI: u32 = 6;
-/// How much of the verifier's complaint is shown.
-const VERIFIER_LINES: usize = 12;
 
 pub struct Hooks {
+    pub programs: Programs,
     pub sandboxes: HashMap<MapData, u64, Plain<Sandbox>>,
     pub holds: HashMap<MapData, Plain<HoldKey>, Plain<Hold>>,
     pub pulse: Array<MapData, Plain<Pulse>>,
@@ -54,80 +52,23 @@ impl Hooks {
         let mut object: Ebpf = EbpfLoader::new()
             .btf(None)
             .allow_unsupported_maps()
-            .verifier_log_level(VerifierLogLevel::DEBUG)
             .override_global("LAYOUT", &Plain(layout), true)
             .override_global("CONFIG", &Plain(config), true)
             .load(OBJECT)
             .context("cannot make the eBPF maps")?;
 
+        let programs: Programs = Programs::attach(&mut object, &kernel, unscoped, instance)?;
         let mut slots: Queue<MapData, u32> = take(&mut object, "FREE_SLOTS")?;
         (0..slots.capacity()).try_for_each(|slot| slots.push(slot, 0))?;
 
-        let targets: aya::Btf = aya::Btf::parse(&types, aya::Endianness::default())?;
-        fs::create_dir_all(&instance.pins)?;
-        let mut programs: Vec<(&str, &mut Program)> = object.programs_mut().collect();
-        // The LSM programs first: a host that refuses them gets no others.
-        programs.sort_by_key(|(name, program)| (!matches!(program, Program::Lsm(_)), *name));
-        for (name, program) in programs {
-            if let Some(target) = target(name, &kernel, unscoped) {
-                attach(program, target, &targets, instance)
-                    .map_err(|error| explain(name, error))?
-                    .pin(instance.pins.join(name))?;
-            }
-        }
         Ok(Self {
+            programs,
             sandboxes: take(&mut object, "SANDBOXES")?,
             holds: take(&mut object, "HOLDS")?,
             pulse: take(&mut object, "PULSE")?,
             reports: take(&mut object, "REPORTS")?,
             diagnostics: EbpfLogger::init(&mut object)?,
         })
-    }
-}
-
-/// Where a program attaches in this kernel, if it is needed here. Most are named after their hook.
-fn target<'a>(program: &'a str, kernel: &Btf<'_>, unscoped: bool) -> Option<&'a str> {
-    let arity = |hook: &str| kernel.arity(&format!("bpf_lsm_{hook}"));
-    match program {
-        "inode_setattr" => (arity(program) == Some(2)).then_some(program),
-        "inode_setattr_mapped" => (arity("inode_setattr") != Some(2)).then_some("inode_setattr"),
-        "inode_set_acl" | "inode_remove_acl" => arity(program).map(|_| program),
-        "task_kill" | "file_ioctl" => unscoped.then_some(program),
-        _ => Some(program),
-    }
-}
-
-fn attach(program: &mut Program, target: &str, targets: &aya::Btf, instance: &Instance) -> Result<FdLink> {
-    macro_rules! link {
-        ($program:ident, ($($load:expr),*), ($($attach:expr),*)) => {{
-            $program.load($($load),*)?;
-            let id = $program.attach($($attach),*)?;
-            $program.take_link(id)?
-        }};
-    }
-    Ok(match program {
-        Program::Lsm(program) => link!(program, (target, targets), ()).into(),
-        Program::FExit(program) => link!(program, (target, targets), ()).into(),
-        Program::BtfTracePoint(program) => link!(program, (target, targets), ()).into(),
-        Program::CgroupSockAddr(program) => {
-            link!(program, (), (&instance.directory, CgroupAttachMode::Single)).try_into()?
-        }
-        _ => bail!("it is of an unknown kind"),
-    })
-}
-
-fn explain(program: &str, error: anyhow::Error) -> anyhow::Error {
-    match error.downcast_ref::<ProgramError>() {
-        Some(ProgramError::LoadError { io_error, .. }) if io_error.raw_os_error() == Some(libc::EPERM) => {
-            anyhow!("this host refuses to load eBPF LSM programs, even for root; use `--backend seccomp`")
-        }
-        Some(ProgramError::LoadError { io_error, verifier_log }) => {
-            let log: String = verifier_log.to_string();
-            let lines: Vec<&str> = log.lines().collect();
-            let last: String = lines[lines.len().saturating_sub(VERIFIER_LINES)..].join("\n");
-            anyhow!("the kernel does not accept the hook `{program}` ({io_error}):\n{last}")
-        }
-        _ => error.context(format!("cannot attach the hook `{program}`")),
     }
 }
 

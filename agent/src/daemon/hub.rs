@@ -15,6 +15,7 @@ use super::{
     holds::Holds,
     hooks::{self, Hooks},
     instance::Instance,
+    metrics::Counts,
     outbox::Outbox,
     wire::{self, Ending, Pass, Reply, Ticket},
 };
@@ -24,12 +25,16 @@ use crate::{floor::Limits, sys::bpf::Plain};
 const BACKLOG_LIMIT: usize = 1 << 20;
 /// One turn reads at most this many reports, so that a flood cannot keep answers from being read.
 const BATCH: usize = 256;
+const SKIPPED: &str =
+    "the kernel skipped a hook, so a call may have gone unseen; add `bpf` to `lsm=` on its command line";
 
 pub struct Hub {
     pub hooks: Hooks,
+    pub counts: Counts,
     instance: Rc<Instance>,
     tenants: HashMap<u64, Tenant>,
-    opened: u64,
+    /// How many runs the kernel had skipped at the last look.
+    skipped: u64,
     /// `None` until btrfs has been seen.
     btrfs: Option<Btrfs>,
 }
@@ -44,11 +49,16 @@ struct Tenant {
 
 impl Hub {
     pub fn new(hooks: Hooks, instance: Rc<Instance>) -> Self {
-        Self { hooks, instance, tenants: HashMap::new(), opened: 0, btrfs: None }
+        Self { hooks, instance, counts: Counts::default(), tenants: HashMap::new(), skipped: 0, btrfs: None }
     }
 
     pub fn is_idle(&self) -> bool {
         self.tenants.is_empty()
+    }
+
+    /// How many sandboxes there are, and how many calls wait in them.
+    pub fn load(&self) -> (usize, usize) {
+        (self.tenants.len(), self.tenants.values().map(|tenant| tenant.holds.waiting()).sum())
     }
 
     /// Makes an empty sandbox. Whatever enters its cgroup is gated from then on.
@@ -59,8 +69,11 @@ impl Hub {
         }
         self.beat()?;
         self.instance.delegate(limits)?;
-        self.opened += 1;
-        let cgroup: Cgroup = Cgroup::create(self.instance.cgroup.path.join(self.opened.to_string()))?;
+        if self.is_idle() {
+            self.skipped = self.hooks.programs.skipped()?;
+        }
+        self.counts.sandboxes += 1;
+        let cgroup: Cgroup = Cgroup::create(self.instance.cgroup.path.join(self.counts.sandboxes.to_string()))?;
         let mut register = || -> Result<Pass> {
             limits.write_to(&cgroup.path)?;
             let pass: Pass = Pass { sandbox: cgroup.id()?, token: hooks::random()? };
@@ -125,11 +138,14 @@ impl Hub {
                 let _ = signal::kill(Pid::from_raw(report.pid.cast_signed()), Signal::SIGCONT);
             } else if !report.kind.is_hold() && tenant.outbox.backlog() > BACKLOG_LIMIT {
                 tenant.dropped += 1;
+                self.counts.dropped += 1;
             } else if report.kind.is_hold()
                 && !(tenant.holds.add(&report) && tenant.outbox.backlog() < 2 * BACKLOG_LIMIT)
             {
+                self.counts.overflowed += 1;
                 tenant.holds.answer(ticket, Answer::refusal(libc::EPERM as u16), &mut self.hooks.holds, &tenant.cgroup);
             } else {
+                self.counts.holds += u64::from(report.kind.is_hold());
                 report.lost += tenant.dropped;
                 tenant.outbox.push(&Reply::Report(Box::new(report), texts));
             }
@@ -145,6 +161,19 @@ impl Hub {
         self.hooks.diagnostics.flush();
         for tenant in self.tenants.values_mut() {
             tenant.holds.tick(&mut self.hooks.holds, &tenant.cgroup);
+        }
+        self.check_skipped()
+    }
+
+    /// The kernel does not say whose call went unseen, so every sandbox ends.
+    fn check_skipped(&mut self) -> Result<()> {
+        let skipped: u64 = self.hooks.programs.skipped()?;
+        if std::mem::replace(&mut self.skipped, skipped) != skipped {
+            log::error!("{SKIPPED}");
+            for tenant in self.tenants.values() {
+                tenant.outbox.push(&Reply::Failed(SKIPPED.into()));
+                tenant.cgroup.kill()?;
+            }
         }
         Ok(())
     }

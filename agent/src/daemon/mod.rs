@@ -11,14 +11,18 @@ mod hub;
 mod instance;
 mod journal;
 mod listener;
+mod metrics;
 mod outbox;
+mod programs;
 mod proof;
+mod trampoline;
 pub mod wire;
 
 use std::{
     cell::RefCell,
     convert::Infallible,
     io::Write,
+    net::SocketAddr,
     os::{
         fd::{AsFd, OwnedFd},
         unix::net::UnixStream,
@@ -45,6 +49,7 @@ use hub::Hub;
 use instance::Instance;
 use listener::Listener;
 use outbox::Outbox;
+pub use programs::check_host;
 use wire::{Pass, Reply};
 
 pub const DEFAULT_SOCKET: &str = "/run/syshold/daemon.sock";
@@ -52,9 +57,14 @@ pub const DEFAULT_SOCKET: &str = "/run/syshold/daemon.sock";
 const TICK: Duration = Duration::from_millis(250);
 
 /// Serves every user until it is told to end, and then kills their sandboxes.
-pub fn serve(socket: &Path) -> Result<()> {
+pub fn serve(socket: &Path, metrics: Option<SocketAddr>) -> Result<()> {
     journal::start()?;
-    run(async |shared| match Listener::bind(socket)?.serve(shared).await {})
+    run(async |shared| {
+        if let Some(address) = metrics {
+            tokio::task::spawn_local(metrics::serve(metrics::bind(address).await?, Rc::clone(&shared)));
+        }
+        match Listener::bind(socket)?.serve(shared).await {}
+    })
 }
 
 /// Serves the one supervisor that started it, and tells that one if it cannot.
@@ -86,6 +96,7 @@ fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
 
 fn run(serve: impl AsyncFnOnce(Rc<Shared>) -> Result<()>) -> Result<()> {
     block_on(async {
+        check_host()?;
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let instance: Rc<Instance> = Rc::new(Instance::create().await?);
         let work = async {

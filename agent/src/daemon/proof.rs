@@ -18,7 +18,10 @@ use nix::{
 };
 use syshold_abi::{Answer, Filter, Kind, Ruling};
 use tempfile::TempDir;
-use tokio::{io::AsyncReadExt, time::timeout};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    time::timeout,
+};
 
 use super::{
     Shared,
@@ -43,22 +46,19 @@ pub async fn prove(shared: &Shared) -> Result<()> {
     }
     let outbox: Rc<Outbox> = Rc::default();
     let (pass, cgroup) = shared.open(0, &Limits::default(), Filter::zeroed(), &outbox)?;
-    let (mut ours, theirs): (UnixStream, UnixStream) = UnixStream::pair()?;
+    let (ours, theirs): (UnixStream, UnixStream) = UnixStream::pair()?;
     let child: Pid = process::fork(|| delete(&files, &theirs))?;
     drop(theirs);
 
     let trial = async {
         cgroup.add(child.as_raw().cast_unsigned())?;
-        ours.write_all(&[0])?;
         ours.set_nonblocking(true)?;
         let mut results: tokio::net::UnixStream = tokio::net::UnixStream::from_std(ours)?;
         for allow in [false, true].repeat(ROUNDS) {
+            results.write_u8(0).await?;
             let ticket: Ticket = tokio::select! {
                 frames = outbox.next() => ticket(&frames)?,
-                _ = results.read_u8() => bail!(
-                    "a call was not held; add `bpf` to `lsm=` on the kernel's command line, and run the daemon in the \
-                     host's own cgroup namespace"
-                ),
+                _ = results.read_u8() => bail!("a call was not held; run the daemon in the host's own cgroup namespace"),
             };
             let refusal: Answer = Answer::refusal(REFUSAL as u16);
             if allow {
@@ -69,7 +69,6 @@ pub async fn prove(shared: &Shared) -> Result<()> {
             shared.hub.borrow_mut().answer(pass.sandbox, ticket, answer);
             let errno: u8 = results.read_u8().await?;
             ensure!(errno == if allow { 0 } else { REFUSAL as u8 }, "a held call ended with the wrong result, {errno}");
-            results.try_write(&[0])?;
         }
         ensure!(fs::read_dir(directory.path())?.next().is_none(), "an allowed call had no effect");
         Ok(())

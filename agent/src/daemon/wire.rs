@@ -95,7 +95,8 @@ pub enum Order {
 /// From the daemon.
 pub enum Reply<'a> {
     Failed(String),
-    Welcome,
+    /// With a few words on how the hooks are attached.
+    Welcome(String),
     Started(Pass),
     Report(Box<Report>, &'a [u8]),
     Ended(Ending),
@@ -130,7 +131,7 @@ impl<'a> Reply<'a> {
     pub fn write(&self, into: &mut Vec<u8>) {
         match self {
             Self::Failed(cause) => frame(into, 1, &[cause.as_bytes().get(..BODY_LIMIT).unwrap_or(cause.as_bytes())]),
-            Self::Welcome => frame(into, 2, &[]),
+            Self::Welcome(manner) => frame(into, 2, &[manner.as_bytes()]),
             Self::Started(pass) => frame(into, 3, &[bytes_of(pass)]),
             Self::Report(report, texts) => frame(into, 4, &[bytes_of(report.as_ref()), texts]),
             Self::Ended(ending) => frame(into, 5, &[bytes_of(ending)]),
@@ -140,7 +141,7 @@ impl<'a> Reply<'a> {
     pub fn parse(tag: u32, mut body: &'a [u8]) -> Result<Self> {
         Ok(match tag {
             1 => Self::Failed(String::from_utf8_lossy(body).into_owned()),
-            2 => Self::Welcome,
+            2 => Self::Welcome(String::from_utf8_lossy(body).into_owned()),
             3 => Self::Started(take(&mut body)?),
             4 => Self::Report(Box::new(take(&mut body)?), body),
             5 => Self::Ended(take(&mut body)?),

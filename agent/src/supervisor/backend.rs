@@ -46,7 +46,7 @@ impl Ready {
 
     pub fn weaker_points(&self) -> String {
         match self {
-            Self::Ebpf(daemon) => daemon.remarks().to_owned(),
+            Self::Ebpf(daemon) => daemon.manner.clone(),
             Self::Seccomp => seccomp::WEAKER_POINTS.join("; "),
         }
     }

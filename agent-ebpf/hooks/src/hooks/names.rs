@@ -37,8 +37,13 @@ fn path_symlink(context: LsmContext) -> i32 {
 
 #[inline(always)]
 fn may_create(sandbox: &Sandbox, place: Place, name: Dentry) -> bool {
-    place.contains(Place::DISPOSABLE)
-        || place.contains(Place::OPEN) && !sandbox.classify(name.name()).contains(Class::CREATE)
+    place.contains(Place::DISPOSABLE) || place.contains(Place::OPEN) && !is_watched(sandbox, name)
+}
+
+/// In a frame of its own, since Linux 6.1 finds the stack of `path_rename` too deep otherwise.
+#[inline(never)]
+fn is_watched(sandbox: &Sandbox, name: Dentry) -> bool {
+    sandbox.classify(name.name()).contains(Class::CREATE)
 }
 
 #[inline(always)]
@@ -74,7 +79,8 @@ fn d_instantiate(context: LsmContext) -> i32 {
         }
         Ok(())
     };
-    hook(adopt, || ())
+    hook(adopt, || ());
+    0
 }
 
 /// Frees the room that a deleted file had in the maps.
@@ -118,10 +124,10 @@ fn delete(sandbox: &mut Sandbox, entry: &Path) -> Outcome {
 }
 
 /// A file gets another name outside the sandbox that has marks on it.
-#[inline(always)]
-fn named_by(sandbox: u64, dentry: Dentry) {
+#[inline(never)]
+fn named_outside(dentry: Dentry) {
     if let Some(file) = dentry.inode().and_then(|inode| inode.identity(false)) {
-        marks::touched_by(sandbox, &file);
+        marks::touched_by(0, &file);
     }
 }
 
@@ -133,9 +139,11 @@ fn is_directory(dentry: Dentry) -> bool {
 #[lsm(hook = "path_rename")]
 fn path_rename(context: LsmContext) -> i32 {
     let outside = || {
-        let source: Dentry = Dentry(pointer(&context, 1));
-        named_by(0, source);
-        if is_directory(source) {
+        let (source, target): (Dentry, Dentry) = (Dentry(pointer(&context, 1)), Dentry(pointer(&context, 3)));
+        // The target moves too, in an exchange.
+        named_outside(source);
+        named_outside(target);
+        if is_directory(source) || is_directory(target) {
             marks::directory_moves();
         }
     };
@@ -147,10 +155,6 @@ fn rename(sandbox: &mut Sandbox, source: &Path, target: &Path, flags: u32) -> Ou
     let exchange: bool = flags & RENAME_EXCHANGE != 0;
     if flags & RENAME_WHITEOUT != 0 {
         return Err(EPERM);
-    }
-    // An exchange passes this hook once in each direction, and is judged in one of them.
-    if exchange && source.dentry.0.address() > target.dentry.0.address() {
-        return Ok(());
     }
     let (file, directory): (Identity, Identity) =
         (identify(source.dentry.inode())?, identify(source.dentry.directory())?);
@@ -199,7 +203,7 @@ fn rename(sandbox: &mut Sandbox, source: &Path, target: &Path, flags: u32) -> Ou
 fn path_link(context: LsmContext) -> i32 {
     // The kernel has already checked that both names are on one mount.
     let source = || Path::within(pointer(&context, 1), pointer(&context, 0));
-    hook(|sandbox| link(sandbox, &source(), &entry(&context, 1)), || named_by(0, Dentry(pointer(&context, 0))))
+    hook(|sandbox| link(sandbox, &source(), &entry(&context, 1)), || named_outside(Dentry(pointer(&context, 0))))
 }
 
 #[inline(always)]

@@ -25,7 +25,7 @@ use syshold_abi::{Answer, Finding, Identity, Query, Ruling};
 
 use crate::{
     daemon::{
-        DEFAULT_SOCKET,
+        self, DEFAULT_SOCKET,
         wire::{self, Order, Pass, Reply, Start, Ticket},
     },
     gate::{CallId, Leave, Object, Verdict},
@@ -37,7 +37,11 @@ use crate::{
 const PATIENCE: Duration = Duration::from_secs(120);
 
 /// A daemon that has greeted us.
-pub struct Daemon(Replies);
+pub struct Daemon {
+    /// How its hooks are attached, for the start-up line.
+    pub manner: String,
+    replies: Replies,
+}
 
 impl Daemon {
     /// The daemon that is running; or else, for root, one of our own that ends when we do.
@@ -62,22 +66,22 @@ impl Daemon {
         // A daemon that cannot start closes at once, and has left its reason to be read.
         let _ = send(&stream, &Order::Hello(wire::VERSION.into()));
         let mut replies: Replies = Replies { stream: BufReader::with_capacity(1 << 16, stream), body: Vec::new() };
-        ensure!(matches!(replies.next()?, Reply::Welcome), "the daemon did not greet us");
-        Ok(Self(replies))
+        let Reply::Welcome(manner) = replies.next()? else { bail!("the daemon did not greet us") };
+        Ok(Self { manner, replies })
     }
 
     pub(super) fn enrol(&mut self, start: Start) -> Result<Pass> {
-        send(self.0.stream.get_ref(), &Order::Start(Box::new(start))).context("the daemon has gone")?;
-        match self.0.next()? {
+        send(self.replies.stream.get_ref(), &Order::Start(Box::new(start))).context("the daemon has gone")?;
+        match self.replies.next()? {
             Reply::Started(pass) => Ok(pass),
             _ => bail!("the daemon did not start the sandbox"),
         }
     }
 
     pub(super) fn into_link(self, pass: Pass) -> Result<(Arc<Link>, Replies)> {
-        let stream: UnixStream = self.0.stream.get_ref().try_clone()?;
+        let stream: UnixStream = self.replies.stream.get_ref().try_clone()?;
         stream.set_read_timeout(None)?;
-        Ok((Arc::new(Link { stream: Mutex::new(stream), pass, calls: Mutex::default() }), self.0))
+        Ok((Arc::new(Link { stream: Mutex::new(stream), pass, calls: Mutex::default() }), self.replies))
     }
 }
 
@@ -86,6 +90,7 @@ fn socket_path() -> PathBuf {
 }
 
 fn start_private() -> Result<UnixStream> {
+    daemon::check_host()?;
     let (ours, theirs): (UnixStream, UnixStream) = UnixStream::pair()?;
     let mut command: Command = Command::new("/proc/self/exe");
     command.arg0("syshold").args(["daemon", "--private"]).current_dir("/").env_clear();

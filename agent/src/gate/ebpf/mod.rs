@@ -33,11 +33,6 @@ use reader::Reader;
 const LAST_REPORTS: Duration = Duration::from_secs(30);
 
 impl Daemon {
-    /// For the start-up line.
-    pub fn remarks(&self) -> &'static str {
-        "holds in the kernel"
-    }
-
     pub fn start(mut self, launch: Launch, watch: &Watch, sink: Sink) -> Result<(Box<dyn Gate>, Running)> {
         let paused: Paused = launch.spawn(None)?;
         let pass: Pass = self.enrol(Start::new(paused.pid(), launch.limits, filter(watch)))?;
