@@ -1,4 +1,5 @@
 #!/bin/busybox sh
+# shellcheck shell=dash
 # The guest's first process: assembles the root and hands over to the job, whose directory the kernel passes as $job.
 set -e
 /bin/busybox --install -s /bin
@@ -31,6 +32,6 @@ ip link set lo up
 
 # The job's files move to where mounts over /tmp cannot hide them.
 mkdir /new/run/job
-mount --bind "/new$job" /new/run/job
+mount --bind "/new${job:?}" /new/run/job
 mount --move /dev /new/dev
 exec switch_root /new /bin/sh /run/job/start.sh

@@ -84,9 +84,9 @@ fn unpack(series: Series, root: &Path) -> Result<()> {
         Series::Newest => fetch_backports(lists.path())?,
         _ => host::update_package_lists().map(|()| Vec::new())?,
     };
-    // A recent image depends on a package for the kernel and one for its modules.
+    // A recent image only depends on the packages that have its parts.
     let mut packages: Vec<String> = vec![series.metapackage().to_owned()];
-    for prefixes in [&["linux-image-"][..], &["linux-binary-", "linux-modules-"]] {
+    for prefixes in [&["linux-image-"][..], &["linux-base-", "linux-binary-", "linux-modules-"]] {
         let mut apt: Command = Command::new("apt-cache");
         let listing: String = apt.args(&options).args(["depends", "--important"]).args(&packages).read()?;
         let needed = listing.lines().filter_map(|line| line.trim().strip_prefix("Depends: "));
@@ -104,7 +104,13 @@ fn unpack(series: Series, root: &Path) -> Result<()> {
     if !root.join("lib").exists() {
         fs::rename(root.join("usr/lib"), root.join("lib"))?;
     }
-    Command::new("/sbin/depmod").arg("--basedir").arg(root).arg(release(root)?).run()
+    let release: String = release(root)?;
+    let image: PathBuf = root.join(format!("boot/vmlinuz-{release}"));
+    if !image.exists() {
+        fs::create_dir_all(root.join("boot"))?;
+        fs::rename(root.join(format!("lib/modules/{release}/vmlinuz")), image)?;
+    }
+    Command::new("/sbin/depmod").arg("--basedir").arg(root).arg(release).run()
 }
 
 /// Fetches the lists of the next Debian's backports into `directory`, and gives the options with which apt uses them.

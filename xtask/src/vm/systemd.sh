@@ -1,3 +1,4 @@
+# shellcheck shell=sh
 # Hands the guest to systemd, which runs the job as a service.
 mkdir -p /run/systemd/system
 cat > /run/systemd/system/job.service <<UNIT
