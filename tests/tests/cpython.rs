@@ -22,7 +22,8 @@ fn outcomes(junit: &str) -> BTreeMap<&str, (&str, &str)> {
 fn compare(suite: &str, least_passes: usize) {
     let [outside, inside] = [(); 2].map(|()| World::new());
     let script = format!("python3 -m test --junit-xml results.xml {suite}");
-    let jobs = [outside.start(outside.shell(&script)), inside.start(inside.sandbox(&["--mode", "unsupervised"], &script))];
+    let jobs =
+        [outside.start(outside.shell(&script)), inside.start(inside.sandbox(&["--mode", "unsupervised"], &script))];
     let [_, ran] = jobs.map(|job| job.wait());
     assert!(inside.exists("results.xml"), "{ran}");
 
@@ -34,11 +35,11 @@ fn compare(suite: &str, least_passes: usize) {
 
     let mut surprises = Vec::new();
     for ((name, (expected, _)), (outcome, report)) in bare.iter().zip(held.values()) {
-        if outcome != expected && !PAGE.contains(&format!("`{name}`")) {
+        if (outcome != expected) != PAGE.contains(&format!("| `{name}` |")) {
             surprises.push(format!("{name}: {expected} outside, {outcome} inside {report}"));
         }
     }
-    assert!(surprises.is_empty(), "{}", surprises.join("\n\n"));
+    assert!(surprises.is_empty(), "docs/back-ends.md says otherwise:\n{}", surprises.join("\n\n"));
     println!("{suite}: {} tests, {passes} pass outside", bare.len());
 }
 

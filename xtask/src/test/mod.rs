@@ -22,7 +22,7 @@ const PACKAGES: &str = "\
     acl attr btrfs-progs build-essential busybox-static curl default-jdk-headless git golang-go iproute2 jq \
     libpython3.11-testsuite maven musl-tools openssh-client openssl perl postgresql-client python3 python3-pip \
     python3-venv sqlite3 sudo tmux unzip wget xfsprogs zip zstd \
-    ccache cmake gh golang-go netcat-openbsd python3-pip rsync socat strace vim";
+    ccache cmake gh golang-go netcat-openbsd python3-pip rsync socat strace vim ruby zsh";
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Stage {
