@@ -29,7 +29,7 @@ enum Task {
     /// Run the lints and every test, on the host and in guests
     Test(test::Options),
     /// Run the whole corpus on both back ends, and print its tables
-    Corpus(test::Kernels),
+    Corpus(test::Choice),
     /// Measure what a sandbox costs
     Bench(bench::Options),
     /// Build a Debian package under target/
@@ -46,7 +46,7 @@ fn main() -> ExitCode {
     let outcome: Result<u8> = match Task::parse() {
         Task::Demo(options) => demo::run(&options).map(|()| 0),
         Task::Test(options) => test::run(&options).map(|()| 0),
-        Task::Corpus(kernels) => test::corpus(&kernels).map(|()| 0),
+        Task::Corpus(guests) => test::corpus(&guests).map(|()| 0),
         Task::Bench(options) => bench::run(&options).map(|()| 0),
         Task::Package(options) => package::run(&options).map(|()| 0),
         Task::Eval(options) => eval::run(&options).map(|()| 0),

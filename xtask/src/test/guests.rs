@@ -1,15 +1,20 @@
-//! Runs test binaries in guests, one boot for each kernel.
+//! Runs test binaries in guests, one boot for each.
 
 use std::{
+    collections::BTreeSet,
     ffi::OsStr,
     io::{self, BufRead, BufReader, PipeReader, PipeWriter},
+    iter,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
+    slice,
+    sync::Mutex,
     thread::{self, ScopedJoinHandle},
     time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
 use serde::Deserialize;
 
 use crate::{
@@ -29,6 +34,47 @@ suite() {
 "#;
 const VERDICT: &str = "wait\n[ ! -e /run/failed ] || { sed 's/^/FAILED: /' /run/failed; exit 1; }\n";
 
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum, Deserialize)]
+pub enum Machine {
+    #[value(name = "6.1")]
+    #[serde(rename = "6.1")]
+    V6_1,
+    #[value(name = "6.12")]
+    #[serde(rename = "6.12")]
+    V6_12,
+    /// Linux 6.12 without `bpf` in `lsm=`, as Ubuntu and WSL2 boot
+    #[value(name = "fmod_ret")]
+    #[serde(rename = "fmod_ret")]
+    FmodRet,
+    #[serde(rename = "newest")]
+    Newest,
+}
+
+impl Machine {
+    fn guest(self) -> Guest {
+        match self {
+            Self::V6_1 => Guest::new(Series::V6_1),
+            Self::V6_12 => Guest::new(Series::V6_12),
+            Self::FmodRet => Guest { append: "lsm=landlock".into(), ..Guest::new(Series::V6_12) },
+            Self::Newest => Guest::new(Series::Newest),
+        }
+    }
+
+    fn name(self) -> String {
+        self.to_possible_value().expect("none is skipped").get_name().to_owned()
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Choice {
+    /// The guests to boot [default: all]
+    #[arg(long)]
+    guest: Vec<Machine>,
+    /// Run every suite whole in each guest, which takes hours without KVM
+    #[arg(long)]
+    whole: bool,
+}
+
 /// The format is described in `guest-tests.toml`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -47,7 +93,9 @@ struct Suite {
     tag: Option<String>,
     #[serde(default)]
     args: Vec<String>,
-    kernel: Option<Series>,
+    #[serde(default)]
+    env: Vec<String>,
+    on: Option<Vec<Machine>>,
     schedule: Option<Schedule>,
 }
 
@@ -64,37 +112,50 @@ impl Plan {
     }
 
     pub fn whole_corpus() -> Self {
-        let args: Vec<String> = vec!["--skip".into(), "::control".into()];
-        let corpus: Suite = Suite { test: "corpus".into(), args, ..Suite::default() };
-        Self { suites: vec![corpus], timeout: Some(Duration::from_hours(4)) }
+        Self::whole(["corpus".to_owned()])
     }
 
-    pub fn run(&self, kernels: &[Series], binaries: &[(String, PathBuf)], syshold: &Path) -> Result<()> {
+    /// Controls use no sandbox, so the host's run of them serves.
+    fn whole(tests: impl IntoIterator<Item = String>) -> Self {
+        let suite = |test: String| Suite { test, args: vec!["--skip".into(), "::control".into()], ..Suite::default() };
+        Self { suites: tests.into_iter().map(suite).collect(), timeout: Some(Duration::from_hours(4)) }
+    }
+
+    pub fn run(&self, choice: &Choice, binaries: &[(String, PathBuf)], syshold: &Path) -> Result<()> {
         step("Testing in guests");
+        let whole: Self = Self::whole(self.suites.iter().map(|suite| suite.test.clone()).collect::<BTreeSet<String>>());
+        let plan: &Self = if choice.whole { &whole } else { self };
+        let machines: &[Machine] = if choice.guest.is_empty() { Machine::value_variants() } else { &choice.guest };
         let cores: usize = thread::available_parallelism()?.get();
-        let test_on = |series: Series| -> Result<()> {
-            let usual: Guest = Guest::new(series);
+        let test_on = |machine: Machine| -> Result<()> {
+            let usual: Guest = machine.guest();
             let guest: Guest = Guest {
                 syshold: Some(syshold.to_owned()),
                 // The races need two CPUs, however few the host has.
-                cpus: (cores / kernels.len()).clamp(2, 8).try_into()?,
-                timeout: self.timeout.unwrap_or(usual.timeout),
+                cpus: (cores / machines.len()).clamp(2, 8).try_into()?,
+                timeout: plan.timeout.unwrap_or(usual.timeout),
                 ..usual
             };
-            let status: u8 = run_labelled(&guest, &self.script(series, binaries)?)?;
-            ensure!(status == 0, "tests failed on Linux {series}");
+            let status: u8 = run_labelled(&guest, &machine.name(), &plan.script(machine, binaries)?)?;
+            ensure!(status == 0, "tests failed in the {} guest", machine.name());
             Ok(())
         };
-        thread::scope(|scope| {
-            let guests: Vec<ScopedJoinHandle<Result<()>>> =
-                kernels.iter().map(|&series| scope.spawn(move || test_on(series))).collect();
-            guests.into_iter().try_for_each(|guest| guest.join().expect("a guest's thread does not panic"))
-        })
+        // A core for each guest at a time.
+        let waiting: Mutex<slice::Iter<'_, Machine>> = Mutex::new(machines.iter());
+        let next = || waiting.lock().expect("nothing panics under this lock").next().copied();
+        let failures: Vec<String> = thread::scope(|scope| {
+            let work = || iter::from_fn(next).filter_map(|machine| test_on(machine).err()).collect();
+            let workers: Vec<ScopedJoinHandle<Vec<anyhow::Error>>> = (0..cores).map(|_| scope.spawn(work)).collect();
+            let errors = workers.into_iter().flat_map(|worker| worker.join().expect("a guest's thread does not panic"));
+            errors.map(|error| format!("{error:#}")).collect()
+        });
+        ensure!(failures.is_empty(), "{}", failures.join("\n"));
+        Ok(())
     }
 
-    fn script(&self, series: Series, binaries: &[(String, PathBuf)]) -> Result<Vec<u8>> {
+    fn script(&self, machine: Machine, binaries: &[(String, PathBuf)]) -> Result<Vec<u8>> {
         let mut script: Vec<u8> = PRELUDE.into();
-        for suite in self.suites.iter().filter(|suite| suite.kernel.is_none_or(|only| only == series)) {
+        for suite in self.suites.iter().filter(|suite| suite.on.as_ref().is_none_or(|only| only.contains(&machine))) {
             let (_, binary) = binaries
                 .iter()
                 .find(|(name, _)| *name == suite.test)
@@ -103,6 +164,7 @@ impl Plan {
             let mut words: Vec<Vec<u8>> = vec![quote(format!("{} on {backend}", suite.test)), quote("env")];
             words.push(quote(format!("SYSHOLD_TEST_BACKEND={backend}")));
             words.extend(suite.tag.iter().map(|tag| quote(format!("SYSHOLD_TEST_TAG={tag}"))));
+            words.extend(suite.env.iter().map(quote));
             words.extend([quote("SYSHOLD=/usr/local/bin/syshold"), quote(binary)]);
             words.extend(suite.args.iter().map(quote));
             let (before, after): (&str, &str) = match suite.schedule {
@@ -117,14 +179,14 @@ impl Plan {
     }
 }
 
-/// Runs a script, and prints each line of its output with the kernel's name.
-fn run_labelled(guest: &Guest, script: &[u8]) -> Result<u8> {
+/// Runs a script, and prints each line of its output with a label.
+fn run_labelled(guest: &Guest, label: &str, script: &[u8]) -> Result<u8> {
     let (output, mut stdout): (PipeReader, PipeWriter) = io::pipe()?;
     let mut stderr: PipeWriter = stdout.try_clone()?;
     thread::scope(move |scope| {
         scope.spawn(|| {
             for line in BufReader::new(output).split(b'\n').map_while(Result::ok) {
-                step(&format!("{:>4} | {}", guest.series.to_string(), String::from_utf8_lossy(&line)));
+                step(&format!("{label:>8} | {}", String::from_utf8_lossy(&line)));
             }
         });
         let command: [&OsStr; 3] = ["sh".as_ref(), "-c".as_ref(), OsStr::from_bytes(script)];
@@ -144,7 +206,7 @@ mod tests {
     fn passes(test: &str, schedule: &str) -> bool {
         let plan = format!("[[run]]\ntest = 'sh'\nargs = ['-c', '{test}']\nschedule = '{schedule}'");
         let plan: Plan = toml::from_str(&plan).unwrap();
-        let script = plan.script(Series::V6_1, &[("sh".into(), "/bin/sh".into())]).unwrap();
+        let script = plan.script(Machine::V6_1, &[("sh".into(), "/bin/sh".into())]).unwrap();
         let run = tempfile::tempdir().unwrap();
         let script = String::from_utf8(script).unwrap().replace("/run", run.path().to_str().unwrap());
         Command::new("sh").args(["-c", &script]).output().unwrap().status.success()

@@ -7,6 +7,7 @@ use std::{path::PathBuf, process::Command};
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
+pub use guests::Choice;
 use guests::Plan;
 
 use crate::{
@@ -14,7 +15,6 @@ use crate::{
     ebpf,
     host::{self, Run, step},
     package,
-    vm::Series,
 };
 
 /// The programs that tests run.
@@ -43,14 +43,7 @@ pub struct Options {
     /// The stages to run [default: all]
     stages: Vec<Stage>,
     #[command(flatten)]
-    kernels: Kernels,
-}
-
-#[derive(clap::Args)]
-pub struct Kernels {
-    /// The guests to boot, side by side
-    #[arg(long, default_values = ["6.1", "6.12"])]
-    kernel: Vec<Series>,
+    guests: Choice,
 }
 
 /// Runs every stage, even after one has failed, so that one run shows all that is wrong.
@@ -63,7 +56,7 @@ pub fn run(options: &Options) -> Result<()> {
             Stage::Ebpf => ebpf::run(&ebpf::Options { check: true }),
             Stage::Host => on_host(&["--no-fail-fast"]),
             Stage::Package => try_package(),
-            Stage::Guests => Plan::committed().and_then(|plan| in_guests(&plan, &options.kernels)),
+            Stage::Guests => Plan::committed().and_then(|plan| in_guests(&plan, &options.guests)),
         };
         failures.extend(outcome.err().map(|error| format!("{error:#}")));
     }
@@ -73,9 +66,9 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 /// Runs the whole corpus on both back ends. Each run prints its own table.
-pub fn corpus(kernels: &Kernels) -> Result<()> {
+pub fn corpus(guests: &Choice) -> Result<()> {
     on_host(&["--test", "corpus"])?;
-    in_guests(&Plan::whole_corpus(), kernels)
+    in_guests(&Plan::whole_corpus(), guests)
 }
 
 fn lint() -> Result<()> {
@@ -104,9 +97,9 @@ fn on_host(arguments: &[&str]) -> Result<()> {
     tests.args(arguments).show()
 }
 
-fn in_guests(plan: &Plan, kernels: &Kernels) -> Result<()> {
+fn in_guests(plan: &Plan, guests: &Choice) -> Result<()> {
     let binaries: Vec<(String, PathBuf)> = build()?;
-    plan.run(&kernels.kernel, &binaries, &Profile::Debug.syshold())
+    plan.run(guests, &binaries, &Profile::Debug.syshold())
 }
 
 fn try_package() -> Result<()> {

@@ -20,16 +20,13 @@ const BACKPORTS: &str = "deb [signed-by=/usr/share/keyrings/debian-archive-keyri
 /// What it takes to mount the root, and `loop`, whose control device nothing else would make. The rest load on demand.
 const EARLY_MODULES: [&str; 7] = ["virtio_pci", "virtio_console", "virtio_blk", "virtiofs", "overlay", "ext4", "loop"];
 
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum, serde::Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Series {
     #[value(name = "6.1")]
-    #[serde(rename = "6.1")]
     V6_1,
     #[value(name = "6.12")]
-    #[serde(rename = "6.12")]
     V6_12,
     /// Whichever Debian's backports had when it was cached
-    #[serde(rename = "newest")]
     Newest,
 }
 
