@@ -184,7 +184,7 @@ fn run_labelled(guest: &Guest, label: &str, script: &[u8]) -> Result<u8> {
     let (output, mut stdout): (PipeReader, PipeWriter) = io::pipe()?;
     let mut stderr: PipeWriter = stdout.try_clone()?;
     thread::scope(move |scope| {
-        scope.spawn(|| {
+        scope.spawn(move || {
             for line in BufReader::new(output).split(b'\n').map_while(Result::ok) {
                 step(&format!("{label:>8} | {}", String::from_utf8_lossy(&line)));
             }
