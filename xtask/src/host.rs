@@ -94,6 +94,7 @@ pub fn install(packages: &[&str]) -> Result<()> {
     update_package_lists()?;
     as_root("env")
         .args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "install", "-qq", "--no-install-recommends"])
+        .args(["-o", "DPkg::Lock::Timeout=600"])
         .args(missing)
         .read()
         .map(drop)

@@ -19,14 +19,14 @@ use crate::{
 
 /// The programs that tests run.
 const PACKAGES: &str = "\
-    acl attr btrfs-progs build-essential busybox-static curl default-jdk-headless git golang-go iproute2 jq \
-    libpython3.11-testsuite maven musl-tools openssh-client openssl perl postgresql-client python3 python3-pip \
-    python3-venv sqlite3 sudo tmux unzip wget xfsprogs zip zstd \
-    ccache cmake gh golang-go netcat-openbsd python3-pip rsync socat strace vim ruby zsh";
+    acl attr btrfs-progs bubblewrap build-essential busybox-static ccache cmake curl default-jdk-headless gh git \
+    golang-go iproute2 jq libpython3.11-testsuite maven musl-tools netcat-openbsd openssh-client openssl perl \
+    postgresql-client procps python3 python3-pip python3-venv rsync ruby socat sqlite3 strace sudo tmux unzip vim \
+    wget xfsprogs zip zsh zstd";
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Stage {
-    /// rustfmt, clippy and licences
+    /// rustfmt, clippy, ShellCheck and licences
     Lint,
     /// `cargo xtask ebpf --check`
     Ebpf,
@@ -75,7 +75,17 @@ fn lint() -> Result<()> {
     step("Checking format, licences and lints");
     cargo(&["fmt", "--all", "--check"]).run()?;
     licences::check()?;
-    cargo(&["clippy", "--locked", "--workspace", "--all-targets", "--test", "*", "--", "--deny", "warnings"]).run()
+    check_shell()?;
+    cargo(&["clippy", "--locked", "--workspace", "--all-targets", "--", "--deny", "warnings"]).run()?;
+    // The first leaves out the tests that need a guest.
+    cargo(&["clippy", "--locked", "--workspace", "--test", "*", "--", "--deny", "warnings"]).run()
+}
+
+/// The scripts that are shipped, or that tasks run. Those under `tests/` are checked by running them.
+fn check_shell() -> Result<()> {
+    host::install(&["shellcheck"])?;
+    let scripts: &str = ".ci/run packaging/*.sh packaging/debian/{post,pre}* xtask/src/*/*.sh";
+    Command::new("bash").args(["-c", &format!("shellcheck {scripts}")]).current_dir(host::checkout()).run()
 }
 
 /// Builds all at once, since cargo would build the dependencies again for each package's own set of features.
@@ -83,7 +93,7 @@ fn build() -> Result<Vec<(String, PathBuf)>> {
     host::install(&PACKAGES.split_whitespace().collect::<Vec<&str>>())?;
     host::install_node()?;
     step("Building syshold and its tests");
-    cargo::test_binaries(&["--locked", "--workspace", "--all-targets", "--test", "*"])
+    cargo::test_binaries(&["--locked", "--workspace", "--lib", "--bins", "--examples", "--test", "*"])
 }
 
 fn on_host(arguments: &[&str]) -> Result<()> {
