@@ -63,13 +63,12 @@ impl Slot {
         self.file_name(start, self.end)
     }
 
-    /// Gives the digest of what it wrote.
+    /// Writes the first argument, and gives the offset at which it starts.
     #[inline(always)]
     pub fn title(&mut self, list: u64) -> u64 {
-        let start: u64 = self.text(Text::Title, Traits::ARGUMENTS_CUT, |slot| {
+        self.text(Text::Title, Traits::ARGUMENTS_CUT, |slot| {
             slot.cut |= u32::from(!slot.push_user_string(Task::argument(list, 0), TITLE_LIMIT));
-        });
-        self.digest(start, 0)
+        })
     }
 
     /// Writes the arguments from `first` up to `count`, and gives the offset at which they start. The first two

@@ -46,6 +46,21 @@ pub fn run_promptly() -> nix::Result<()> {
         .map(drop)
 }
 
+/// Asks for the shortest time slice, with which the calling thread runs as soon as it wakes and gets no more of the CPU.
+/// Linux 6.12 and later need that; earlier ones ignore it and favour a sleeper anyway.
+pub fn run_briefly() -> nix::Result<()> {
+    const SLICE_NANOS: u64 = 100_000;
+    // SAFETY: it is plain numbers.
+    let mut attributes: libc::sched_attr = unsafe { mem::zeroed() };
+    // SAFETY: the attributes outlive the call, and are as long as stated.
+    Errno::result(unsafe {
+        libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attributes, size_of_val(&attributes), 0)
+    })?;
+    attributes.sched_runtime = SLICE_NANOS;
+    // SAFETY: the same.
+    Errno::result(unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0) }).map(drop)
+}
+
 /// Hands the kernel the types that describe our programs.
 pub fn load_types(types: &[u8]) -> nix::Result<OwnedFd> {
     let mut attributes: bpf_attr = blank();

@@ -49,7 +49,8 @@ fn exec(sandbox: &mut Sandbox, binprm: Binprm) -> Outcome {
             let list: u64 = Task::current().given_arguments();
             describe(slot, file);
             slot.string(Text::Named, binprm.invoked());
-            thread.exec.judged[0] = slot.title(list);
+            let start: u64 = slot.title(list);
+            thread.exec.judged[0] = slot.digest(start, 0);
             let start: u64 = slot.arguments(list, 1, binprm.argument_count());
             thread.exec.judged[1] = slot.digest(start, 0);
         })?;
@@ -101,7 +102,10 @@ fn started(sandbox: &mut Sandbox, binprm: Binprm) -> Outcome {
             slot.report.traits |= Traits::INTERPRETED;
             program = slot.string(Text::Interpreter, interpreter);
         }
-        None => is_as_judged = slot.title(list) == thread.exec.judged[0],
+        None => {
+            let start: u64 = slot.title(list);
+            is_as_judged = thread.exec.was_held == 0 || slot.digest(start, 0) == thread.exec.judged[0];
+        }
     }
     thread.heritage.class = classify(sandbox, file, &program) & (Class::SHELL | Class::INTERPRETER);
     let count: u32 = binprm.argument_count();

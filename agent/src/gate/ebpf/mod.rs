@@ -23,6 +23,7 @@ use super::{CallId, Gate, Pattern, Sink, Verdict, Watch};
 use crate::{
     daemon::wire::{Ending, Order, Pass, Start},
     floor::{Killer, Launch, Paused, Running},
+    sys,
 };
 use finder::Finder;
 pub use link::Daemon;
@@ -35,6 +36,8 @@ const LAST_REPORTS: Duration = Duration::from_secs(30);
 impl Daemon {
     pub fn start(mut self, launch: Launch, watch: &Watch, sink: Sink) -> Result<(Box<dyn Gate>, Running)> {
         let paused: Paused = launch.spawn(None)?;
+        // A held call restarts in a loop, and on a busy CPU that loop would keep its answer waiting.
+        let _ = sys::bpf::run_briefly();
         let pass: Pass = self.enrol(Start::new(paused.pid(), launch.limits, filter(watch)))?;
         let (link, replies) = self.into_link(pass)?;
         if let Some(terminal) = &launch.terminal {
