@@ -51,7 +51,8 @@ pub fn boot(guest: &Guest, kernel: &Kernel, job: &Path) -> Result<Process> {
     } else if kvm_works(kernel)? {
         qemu.args(["-accel", "kvm", "-cpu", "host", "-smp", &guest.cpus.to_string()]);
     } else {
-        qemu.args(["-accel", "tcg", "-smp", &guest.cpus.to_string()]);
+        // With a thread for each CPU, one can run stale code while another patches the kernel's, as attaching a hook does.
+        qemu.args(["-accel", "tcg,thread=single", "-smp", &guest.cpus.to_string()]);
     }
     qemu.args(["-append", &format!("{PARAMETERS} job=\"{}\" {}", job.display(), guest.append)])
         .args(["-object", &format!("memory-backend-memfd,id=memory,size={MEMORY},share=on")])
