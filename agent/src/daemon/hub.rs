@@ -170,12 +170,15 @@ impl Hub {
         let skipped: u64 = self.hooks.programs.skipped()?;
         if std::mem::replace(&mut self.skipped, skipped) != skipped {
             log::error!("{SKIPPED}");
-            for tenant in self.tenants.values() {
-                tenant.outbox.push(&Reply::Failed(SKIPPED.into()));
-                tenant.cgroup.kill()?;
-            }
+            self.tell_all(SKIPPED);
+            self.tenants.values().try_for_each(|tenant| tenant.cgroup.kill())?;
         }
         Ok(())
+    }
+
+    /// Tells each supervisor why its sandbox is about to die.
+    pub fn tell_all(&self, cause: &str) {
+        self.tenants.values().for_each(|tenant| tenant.outbox.push(&Reply::Failed(cause.into())));
     }
 
     fn beat(&mut self) -> Result<()> {

@@ -104,13 +104,15 @@ fn run(serve: impl AsyncFnOnce(Rc<Shared>) -> Result<()>) -> Result<()> {
             let shared: Rc<Shared> = Rc::new(Shared { hub: RefCell::new(hub), busy: Notify::new() });
             // A held call restarts in a loop until the daemon has run. Where this is refused, answers only take longer.
             let _ = sys::bpf::run_promptly();
-            tokio::select! {
+            let outcome: Result<()> = tokio::select! {
                 Err(error) = shared.relay() => Err(error),
                 Err(error) = shared.tick() => Err(error),
                 outcome = async { proof::prove(&shared).await?; serve(Rc::clone(&shared)).await } => outcome,
                 _ = terminate.recv() => Ok(()),
                 _ = interrupt.recv() => Ok(()),
-            }
+            };
+            shared.hub.borrow().tell_all("the daemon is ending, and its sandboxes end with it");
+            outcome
         };
         let outcome: Result<()> = work.await;
         outcome.and(instance.destroy().await)

@@ -26,8 +26,15 @@ impl Supervisor {
     /// Returns the status to exit with. Each step is taken whatever became of the one before.
     pub(super) fn finish(mut self, ending: Result<Ending>, inbox: &Receiver<Message>) -> Result<u8> {
         self.gate.kill();
+        let mut last: Vec<Message> = inbox.try_iter().collect();
+        // A gate that fails kills the command, and the news of that can come first.
+        let ending: Result<Ending> =
+            match last.extract_if(.., |it| matches!(it, Message::Gate(Event::Failed(_)))).next() {
+                Some(Message::Gate(Event::Failed(error))) => ending.and(Err(error)),
+                _ => ending,
+            };
         let (status, cause): (u8, Option<String>) = self.explain(ending);
-        let drained: Result<()> = self.drain(inbox);
+        let drained: Result<()> = self.drain(last);
         let Self { gate, mut assessor, mut log, desk, recorder, tally, id, options, .. } = self;
         // The sandbox's last output comes before ours.
         drop(desk);
@@ -50,8 +57,8 @@ impl Supervisor {
     }
 
     /// Logs what happened just before the end, and the calls that will now never be answered.
-    fn drain(&mut self, inbox: &Receiver<Message>) -> Result<()> {
-        for message in inbox.try_iter() {
+    fn drain(&mut self, last: Vec<Message>) -> Result<()> {
+        for message in last {
             if let Message::Gate(event @ (Event::Started { .. } | Event::Reloaded { .. } | Event::Lost(_))) = message {
                 self.on_event(event)?;
             }
