@@ -74,6 +74,8 @@ impl Toolchain {
             "-Ctarget-cpu=v3".to_owned(),
             "-Cdebuginfo=2".to_owned(),
             "-Clink-arg=--btf".to_owned(),
+            // Otherwise clearing even a small struct is a call that goes by bytes.
+            "-Clink-arg=--disable-expand-memcpy-in-order".to_owned(),
             format!("-Clinker={}", self.linker.display()),
         ];
         for (path, name) in [(checkout(), "/syshold"), (&cargo_home, "/cargo"), (&self.library, "/rust")] {

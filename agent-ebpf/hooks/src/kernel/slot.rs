@@ -49,17 +49,9 @@ impl Slot {
         let index: u32 = FREE_SLOTS.pop().ok()??;
         let slot: &mut Self = SLOTS.get(&index)?;
         (slot.index, slot.cut, slot.end) = (index, 0, 0);
-        slot.clear_report();
+        // SAFETY: a report is plain bytes.
+        slot.report = unsafe { core::mem::zeroed() };
         Some(slot)
-    }
-
-    /// A word at a time, where the target's `memset` would go by bytes.
-    #[inline(never)]
-    fn clear_report(&mut self) {
-        for index in 0..size_of::<Report>() / 8 {
-            // SAFETY: a report is plain words.
-            unsafe { (&raw mut self.report).cast::<u64>().add(index).write_volatile(0) };
-        }
     }
 
     #[inline(always)]
