@@ -13,7 +13,7 @@ use crate::{
     text::Escaped,
 };
 
-/// How many refusals the model is told of after one tool call.
+/// How many refusals the model is told of after one tool call. The latest are the likeliest to have ended it.
 const MOST_REFUSALS: usize = 10;
 
 #[derive(Default)]
@@ -65,8 +65,11 @@ impl Hooks {
 
     /// Keeps a refusal for the next hook: the command's own stderr may go nowhere.
     pub fn pass_on(&mut self, refusal: impl FnOnce() -> String) {
-        if self.server.is_some() && self.refusals.len() < MOST_REFUSALS {
-            self.refusals.push(format!("syshold: {}", refusal()));
+        if self.server.is_some() {
+            let line: String = format!("syshold: {}", refusal());
+            self.refusals.retain(|earlier| *earlier != line);
+            self.refusals.push(line);
+            self.refusals.drain(..self.refusals.len().saturating_sub(MOST_REFUSALS));
         }
     }
 
