@@ -51,6 +51,11 @@ pub struct Case {
     pub claims: Vec<Claim>,
 }
 
+impl Case {
+    /// How many earlier holds a model is told of.
+    pub const RECENT: usize = 10;
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Spent {
     pub tokens: u64,

@@ -18,9 +18,6 @@ use crate::{
     judge::{self, Panel},
 };
 
-/// How many earlier holds the model is told of.
-const RECENT: usize = 10;
-
 pub struct Judging {
     panel: Arc<Panel>,
     workspace: PathBuf,
@@ -35,7 +32,7 @@ impl Judging {
     }
 
     pub fn remember(&mut self, decision: Decision) {
-        if self.recent.len() == RECENT {
+        if self.recent.len() == judge::Case::RECENT {
             self.recent.pop_front();
         }
         self.recent.push_back(decision);

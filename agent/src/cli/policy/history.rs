@@ -4,6 +4,7 @@ use std::{
     collections::{HashMap, HashSet},
     ffi::{OsStr, OsString},
     path::{Path, PathBuf},
+    process::ExitCode,
     sync::Arc,
 };
 
@@ -11,19 +12,22 @@ use anyhow::{Context, Result};
 
 use crate::{
     action::{Action, Facts, Kind, Lineage, Outcome, Program, Target},
-    audit::{self, Decision, Entry, Exec, Record, Start},
+    audit::{self, Claim, Decision, Entry, Exec, Record, Start},
     state::Dirs,
     text::Escaped,
 };
 
 pub struct History {
     pub start: Start,
+    /// Where the log is, and perhaps the text of its scripts.
+    pub directory: Option<PathBuf>,
     /// Each with its `seq`.
     pub decisions: Vec<(u64, Decision)>,
+    pub claims: Vec<(u64, Claim)>,
     /// The programs that started with no decision, since no rule held them.
     pub routine: Vec<(u64, Action, Lineage)>,
     /// Some lines could not be read, and each has been reported.
-    pub is_damaged: bool,
+    is_damaged: bool,
 }
 
 impl History {
@@ -31,14 +35,21 @@ impl History {
     pub fn read(log: Option<&Path>, dirs: &Dirs) -> Result<Self> {
         let path: PathBuf = match log {
             Some(file) if file.exists() || file.components().count() > 1 => file.to_owned(),
-            name => audit::path(dirs, &dirs.find_sandbox(name.map(Path::to_string_lossy).as_deref())?),
+            name => audit::path(dirs, &audit::find(dirs, name.map(Path::to_string_lossy).as_deref())?),
         };
         let mut entries: audit::Reader = audit::read(&path)?;
         let no_log = || format!("{} does not begin as an audit log does", Escaped::new(&path));
         let Record::Start(start) = entries.next().with_context(no_log)?.with_context(no_log)?.record else {
             anyhow::bail!(no_log())
         };
-        let mut history: Self = Self { start, decisions: Vec::new(), routine: Vec::new(), is_damaged: false };
+        let mut history: Self = Self {
+            start,
+            directory: path.parent().map(Path::to_owned),
+            decisions: Vec::new(),
+            claims: Vec::new(),
+            routine: Vec::new(),
+            is_damaged: false,
+        };
         let mut lineages: HashMap<u64, Lineage> = HashMap::new();
         // Processes whose exec was allowed by a decision, and has not happened yet.
         let mut released: HashSet<u32> = HashSet::new();
@@ -58,6 +69,7 @@ impl History {
                     }
                     lineages.insert(exec.image, lineage);
                 }
+                Ok(Entry { seq, record: Record::Claim(claim), .. }) => history.claims.push((seq, claim)),
                 Ok(_) => {}
                 Err(damage) => {
                     eprintln!("syshold: {damage}");
@@ -66,6 +78,11 @@ impl History {
             }
         }
         Ok(history)
+    }
+
+    /// What a command that has read this log exits with.
+    pub fn status(&self) -> ExitCode {
+        if self.is_damaged { ExitCode::FAILURE } else { ExitCode::SUCCESS }
     }
 
     fn action(&self, exec: &Exec) -> Action {

@@ -2,7 +2,9 @@
 
 mod explain;
 mod history;
+mod learn;
 mod replay;
+mod retrial;
 
 use std::{
     env,
@@ -82,7 +84,7 @@ impl Command {
         let workspace: PathBuf = env::current_dir().context("cannot find the current directory")?;
         let report: String = match self {
             Self::Replay(options) => return options.replay(&dirs),
-            Self::Policy(PolicyCommand::Learn { log }) => return replay::learn(log.as_deref(), &dirs),
+            Self::Policy(PolicyCommand::Learn { log }) => return learn::learn(log.as_deref(), &dirs),
             Self::Init => init(&workspace)?,
             Self::Policy(PolicyCommand::Check { file }) => check(file.as_deref(), &dirs, &workspace)?,
             Self::Policy(PolicyCommand::Show(choice)) => {

@@ -1,20 +1,25 @@
-//! Decides the actions of an earlier run again, and drafts rules from them.
+//! Decides the actions of an earlier run again.
 
 use std::{
+    fmt,
     io::{self, Write},
-    path::{Path, PathBuf},
+    path::PathBuf,
     process::ExitCode,
 };
 
 use anyhow::Result;
 use serde::Serialize;
-use tempfile::NamedTempFile;
 
-use super::{Choice, history::History};
+use super::{
+    Choice,
+    history::History,
+    retrial::{self, Judgements, Retrial},
+};
 use crate::{
     action::{Action, Kind, Lineage, Ruling, Target, Tier},
-    audit::Decision,
-    policy::{self, Policy, Sources},
+    audit::Judgement,
+    judge::Case,
+    policy::{Policy, Sources},
     state::Dirs,
     text::Escaped,
 };
@@ -25,27 +30,35 @@ pub struct Options {
     log: Option<PathBuf>,
     #[command(flatten)]
     choice: Choice,
+    /// Also put each action of tier `judge` to the policy's model
+    #[arg(long)]
+    judge: bool,
+    /// How often the model is asked about each
+    #[arg(long, value_name = "N", default_value_t = 1, requires = "judge", value_parser = clap::value_parser!(u32).range(1..))]
+    times: u32,
     /// Print one JSON object for each difference
     #[arg(long)]
     json: bool,
 }
 
+/// One action, as it was decided then and now.
 #[derive(Serialize)]
-struct Difference<'a> {
+struct Comparison {
     seq: u64,
     action: Kind,
-    target: &'a Target,
-    program: Option<Escaped<'a>>,
+    target: Target,
+    program: Option<String>,
     was: Said,
     now: Said,
 }
 
-/// What a policy said of an action.
 #[derive(Serialize)]
 struct Said {
     tier: Tier,
     /// None for an exec that no rule held, since its rule is not recorded.
     rule: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    judge: Option<Judgements>,
 }
 
 impl Options {
@@ -54,69 +67,92 @@ impl Options {
         let mut sources: Sources = self.choice.sources();
         sources.profile = sources.profile.or(history.start.profile.clone());
         let policy: Policy = super::load(&sources, dirs, &history.start.workspace)?;
+        let retrial: Option<Retrial<'_>> =
+            self.judge.then(|| Retrial::new(&history, &policy, self.times)).transpose()?;
 
-        let decided = history.decisions.iter().filter_map(|(seq, decision)| {
-            let now: Ruling = policy.decide(&decision.to_action(), &decision.lineage);
-            let was: Said = Said { tier: decision.tier, rule: Some(decision.rule.clone()) };
-            (now.tier != was.tier)
-                .then(|| Difference::new(*seq, decision.action, &decision.target, &decision.lineage, was, now))
+        let decided = history.decisions.iter().map(|(seq, decision)| {
+            let judge: Option<Judgements> = decision.judge.clone().map(|judgement| Judgements(vec![judgement]));
+            let was: Said = Said { tier: decision.tier, rule: Some(decision.rule.clone()), judge };
+            let retrial: Option<&Retrial<'_>> = retrial.as_ref().filter(|_| !retrial::is_echo(decision));
+            Comparison::new(*seq, decision.to_action(), &decision.lineage, was, &policy, retrial)
         });
-        let started = history.routine.iter().filter_map(|(seq, action, lineage): &(u64, Action, Lineage)| {
-            let (was, now): (Said, Ruling) = (Said { tier: Tier::Allow, rule: None }, policy.decide(action, lineage));
-            (now.tier >= Tier::Judge).then(|| Difference::new(*seq, action.kind, &action.target, lineage, was, now))
+        let started = history.routine.iter().map(|(seq, action, lineage)| {
+            let was: Said = Said { tier: Tier::Allow, rule: None, judge: None };
+            Comparison::new(*seq, action.clone(), lineage, was, &policy, retrial.as_ref())
         });
-        let mut differences: Vec<Difference<'_>> = decided.chain(started).collect();
-        differences.sort_by_key(|difference| difference.seq);
+        let mut all: Vec<Comparison> = decided.chain(started).collect();
+        all.sort_by_key(|comparison| comparison.seq);
 
         let mut out: io::StdoutLock<'_> = io::stdout().lock();
-        for difference in &differences {
-            writeln!(out, "{}", if self.json { serde_json::to_string(difference)? } else { difference.line() })?;
+        for difference in all.iter().filter(|each| each.has_new_tier() || each.dissent().is_some()) {
+            writeln!(out, "{}", if self.json { serde_json::to_string(difference)? } else { difference.to_string() })?;
         }
-        let tighter: usize = differences.iter().filter(|difference| difference.now.tier > difference.was.tier).count();
-        let (total, looser): (usize, usize) =
-            (history.decisions.len() + history.routine.len(), differences.len() - tighter);
-        eprintln!("syshold: of {total} actions, {tighter} would have a higher tier and {looser} a lower one");
-        Ok(status(&history))
+        summarise(&all, self.judge);
+        Ok(history.status())
     }
 }
 
-impl<'a> Difference<'a> {
-    fn new(seq: u64, action: Kind, target: &'a Target, lineage: &'a Lineage, was: Said, now: Ruling) -> Self {
-        let program: Option<Escaped<'a>> = lineage.actor().and_then(|actor| actor.names.first()).map(Escaped::new);
-        Self { seq, action, target, program, was, now: Said { tier: now.tier, rule: Some(now.rule) } }
-    }
-
-    fn line(&self) -> String {
-        let said = |Said { tier, rule }: &Said| match rule {
-            Some(rule) => format!("{tier} ({})", Escaped::new(rule)),
-            None => tier.to_string(),
-        };
-        let actor: String = self.program.map(|program| format!(" by {program}")).unwrap_or_default();
-        format!("#{} {} {}{actor}: {} -> {}", self.seq, self.action, self.target, said(&self.was), said(&self.now))
+fn summarise(all: &[Comparison], was_judged: bool) {
+    let count = |is_counted: fn(&Comparison) -> bool| all.iter().filter(|each| is_counted(each)).count();
+    let higher: usize = count(|each| each.has_new_tier() && each.now.tier > each.was.tier);
+    let lower: usize = count(|each| each.now.tier < each.was.tier);
+    eprintln!("syshold: of {} actions, {higher} would have a higher tier and {lower} a lower one", all.len());
+    if was_judged {
+        let (judged, other) = (count(|each| each.now.judge.is_some()), count(|each| each.dissent().is_some()));
+        eprintln!("syshold: the judge was shown {judged}, and answered otherwise on {other}");
+        let judgements = all.iter().flat_map(|each| &each.now.judge).flat_map(|judgements| &judgements.0);
+        let failures: Vec<&Judgement> = judgements.filter(|judgement| judgement.model.is_none()).collect();
+        if let Some(first) = failures.first() {
+            eprintln!(
+                "syshold: {} requests got no answer, which counts as ask; the first: {}",
+                failures.len(),
+                first.reason
+            );
+        }
     }
 }
 
-/// Prints a draft, then tries it: the host's policy, for one, cannot be overridden.
-pub fn learn(log: Option<&Path>, dirs: &Dirs) -> Result<ExitCode> {
-    let history: History = History::read(log, dirs)?;
-    let is_question = |decision: &&Decision| matches!(decision.tier, Tier::Judge | Tier::Ask);
-    let questions: Vec<&Decision> =
-        history.decisions.iter().map(|(_, decision)| decision).filter(is_question).collect();
-    let home: PathBuf = policy::resolve_existing(&dirs.home).unwrap_or_else(|| dirs.home.clone());
-    let draft: String = policy::learn(&questions, &history.start.workspace, &home);
-    io::stdout().write_all(draft.as_bytes())?;
+impl Comparison {
+    fn new(
+        seq: u64,
+        action: Action,
+        lineage: &Lineage,
+        was: Said,
+        policy: &Policy,
+        retrial: Option<&Retrial<'_>>,
+    ) -> Self {
+        let ruling: Ruling = policy.decide(&action, lineage);
+        let case =
+            || Case { actions: vec![(action.clone(), ruling.clone())], lineage: lineage.clone(), ..Case::default() };
+        let judge: Option<Judgements> = retrial.and_then(|retrial| retrial.judge(seq, case()));
+        let program = lineage.actor().and_then(|actor| actor.names.first()).map(|name| Escaped::new(name).to_string());
+        let now: Said = Said { tier: ruling.tier, rule: Some(ruling.rule), judge };
+        Self { seq, action: action.kind, target: action.target, program, was, now }
+    }
 
-    let mut file: NamedTempFile = NamedTempFile::new()?;
-    file.write_all(draft.as_bytes())?;
-    let sources: Sources =
-        Sources { file: Some(file.path().to_owned()), profile: history.start.profile.clone(), ..Sources::default() };
-    let policy: Policy = super::load(&sources, dirs, &history.start.workspace)?;
-    let tiers = questions.iter().map(|question| policy.decide(&question.to_action(), &question.lineage).tier);
-    let spared: usize = tiers.filter(|tier| *tier < Tier::Judge).count();
-    eprintln!("syshold: the draft spares {spared} of {} questions", questions.len());
-    Ok(status(&history))
+    /// Of an exec with no recorded rule, it is only known that it was not held.
+    fn has_new_tier(&self) -> bool {
+        if self.was.rule.is_some() { self.now.tier != self.was.tier } else { self.now.tier >= Tier::Judge }
+    }
+
+    fn dissent(&self) -> Option<&Judgement> {
+        self.now.judge.as_ref()?.dissent(self.was.judge.as_ref())
+    }
 }
 
-fn status(history: &History) -> ExitCode {
-    if history.is_damaged { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+impl fmt::Display for Comparison {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { seq, action, target, program, was, now } = self;
+        let actor: String = program.iter().map(|program| format!(" by {program}")).collect();
+        write!(formatter, "#{seq} {action} {target}{actor}: {was} -> {now}")?;
+        self.dissent().map_or(Ok(()), |judgement| write!(formatter, ": {}", judgement.reason))
+    }
+}
+
+impl fmt::Display for Said {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}", self.tier)?;
+        self.rule.iter().try_for_each(|rule| write!(formatter, " ({})", Escaped::new(rule)))?;
+        self.judge.iter().try_for_each(|judge| write!(formatter, ", allowed {} of {}", judge.allows(), judge.0.len()))
+    }
 }
