@@ -21,8 +21,8 @@ use crate::{
 const PACKAGES: &str = "\
     acl attr btrfs-progs bubblewrap build-essential busybox-static ccache cmake curl default-jdk-headless gh git \
     golang-go iproute2 jq libpython3.11-testsuite maven musl-tools netcat-openbsd openssh-client openssl perl \
-    postgresql-client procps python3 python3-pip python3-venv rsync ruby socat sqlite3 strace sudo tmux unzip vim \
-    wget xfsprogs zip zsh zstd";
+    postgresql-client procps python3 python3-jsonschema python3-pip python3-venv rsync ruby socat sqlite3 strace \
+    sudo tmux unzip vim wget xfsprogs zip zsh zstd";
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Stage {
@@ -84,7 +84,7 @@ fn lint() -> Result<()> {
 /// The scripts that are shipped, or that tasks run. Those under `tests/` are checked by running them.
 fn check_shell() -> Result<()> {
     host::install(&["shellcheck"])?;
-    let scripts: &str = ".ci/run packaging/*.sh packaging/debian/{post,pre}* xtask/src/*/*.sh";
+    let scripts: &str = ".ci/run examples/*/*.sh packaging/*.sh packaging/debian/{post,pre}* xtask/src/*/*.sh";
     Command::new("bash").args(["-c", &format!("shellcheck {scripts}")]).current_dir(host::checkout()).run()
 }
 
