@@ -2,7 +2,7 @@
 //! sandbox's supervisor. It knows no policy, opens no file of a sandbox, and runs on one thread.
 
 mod applicant;
-mod btf;
+pub mod btf;
 mod cgroup;
 mod connection;
 mod holds;

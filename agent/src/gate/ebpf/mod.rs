@@ -25,6 +25,7 @@ use crate::{
     floor::{Killer, Launch, Paused, Running},
     sys,
 };
+pub use calls::Sighting;
 use finder::Finder;
 pub use link::Daemon;
 use link::Link;

@@ -1,0 +1,14 @@
+//! A report from the hooks' ring, whose paths and arguments a sandbox chooses.
+
+#![cfg_attr(fuzzing, no_main)]
+
+use syshold::{daemon::wire, gate::ebpf::Sighting};
+
+fn check(mut texts: &[u8]) {
+    let Ok(report) = wire::take(&mut texts) else { return };
+    let sighting: Sighting<'_> = Sighting { report: &report, texts };
+    let _ = sighting.path();
+    assert!(!sighting.exec().argv.is_empty());
+}
+
+syshold_fuzz::target!(check);
