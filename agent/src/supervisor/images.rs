@@ -17,7 +17,16 @@ struct Image {
 }
 
 impl Images {
-    pub fn start(&mut self, image: ImageId, parent: ImageId, program: Program) {
+    pub fn start(&mut self, image: ImageId, parent: ImageId, mut program: Program) {
+        // With `#!/usr/bin/env node`, npm takes two execs to start, and it is npm after the second as well.
+        let before: Option<&Program> = self.0.get(&parent).map(|parent| &*parent.program);
+        if let Some(script) = before.filter(|before| before.pid == program.pid && !before.exe.ends_with("env"))
+            && let [names @ .., interpreter] = script.names.as_slice()
+            && interpreter == "env"
+        {
+            let inherited: Vec<OsString> = names.iter().filter(|name| !program.names.contains(name)).cloned().collect();
+            program.names.splice(..0, inherited);
+        }
         self.0.insert(image, Image { parent, program: Arc::new(program) });
     }
 
@@ -105,6 +114,24 @@ mod tests {
         assert_eq!(before.programs().map(|program| program.pid).collect::<Vec<_>>(), [10, 11]);
         assert!(before.0[0].scripts.is_empty());
         assert_eq!(images.lineage(ImageId(2)).0[0].scripts, [script]);
+    }
+
+    #[test]
+    fn a_script_keeps_its_name_through_env() {
+        let mut images = Images::default();
+        let starts =
+            [(10, "npm-cli.js", "npm npm-cli.js env"), (10, "node", "node"), (10, "env", "env"), (10, "sh", "sh")];
+        for (parent, (pid, exe, names)) in (0..).zip(starts) {
+            let names = names.split(' ').map(Into::into).collect();
+            images.start(
+                ImageId(parent + 1),
+                ImageId(parent),
+                Program { pid, exe: exe.into(), names, ..Program::default() },
+            );
+        }
+        let Lineage(programs) = images.lineage(ImageId(4));
+        assert_eq!(programs[1].names, ["npm", "npm-cli.js", "node"]);
+        assert_eq!(programs[3].names, ["sh"]);
     }
 
     #[test]
