@@ -30,6 +30,8 @@ enum Task {
     Test(test::Options),
     /// Run the whole corpus on both back ends, and print its tables
     Corpus(test::Choice),
+    /// Kill and stop each part of syshold at random moments, on both back ends
+    Faults(test::Faults),
     /// Measure what a sandbox costs
     Bench(bench::Options),
     /// Build a Debian package under target/
@@ -47,6 +49,7 @@ fn main() -> ExitCode {
         Task::Demo(options) => demo::run(&options).map(|()| 0),
         Task::Test(options) => test::run(&options).map(|()| 0),
         Task::Corpus(guests) => test::corpus(&guests).map(|()| 0),
+        Task::Faults(options) => test::faults(&options).map(|()| 0),
         Task::Bench(options) => bench::run(&options).map(|()| 0),
         Task::Package(options) => package::run(&options).map(|()| 0),
         Task::Eval(options) => eval::run(&options).map(|()| 0),

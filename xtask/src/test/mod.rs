@@ -19,7 +19,8 @@ use crate::{
 
 /// The programs that tests run.
 const PACKAGES: &str = "\
-    acl attr btrfs-progs bubblewrap build-essential busybox-static ccache cmake curl default-jdk-headless gh git \
+    acl attr btrfs-progs bubblewrap build-essential busybox-static ccache cmake curl default-jdk-headless e2fsprogs \
+    gh git \
     golang-go iproute2 jq libpython3.11-testsuite maven musl-tools netcat-openbsd openssh-client openssl perl \
     postgresql-client procps python3 python3-jsonschema python3-pip python3-venv rsync ruby socat sqlite3 strace \
     sudo tmux unzip vim wget xfsprogs zip zsh zstd";
@@ -46,6 +47,21 @@ pub struct Options {
     guests: Choice,
 }
 
+#[derive(clap::Args)]
+pub struct Faults {
+    /// How many rounds each back end gets, shared among the victims and signals
+    #[arg(long, default_value_t = 200)]
+    rounds: u32,
+    /// The seed of each victim's first round
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+    /// Leave out the guests, and so the eBPF back end
+    #[arg(long)]
+    host_only: bool,
+    #[command(flatten)]
+    guests: Choice,
+}
+
 /// Runs every stage, even after one has failed, so that one run shows all that is wrong.
 pub fn run(options: &Options) -> Result<()> {
     let stages: &[Stage] = if options.stages.is_empty() { Stage::value_variants() } else { &options.stages };
@@ -54,7 +70,7 @@ pub fn run(options: &Options) -> Result<()> {
         let outcome: Result<()> = match stage {
             Stage::Lint => lint(),
             Stage::Ebpf => ebpf::run(&ebpf::Options { check: true }),
-            Stage::Host => on_host(&["--no-fail-fast"]),
+            Stage::Host => on_host(&["--no-fail-fast"], &[]),
             Stage::Package => try_package(),
             Stage::Guests => Plan::committed().and_then(|plan| in_guests(&plan, &options.guests)),
         };
@@ -67,8 +83,22 @@ pub fn run(options: &Options) -> Result<()> {
 
 /// Runs the whole corpus on both back ends. Each run prints its own table.
 pub fn corpus(guests: &Choice) -> Result<()> {
-    on_host(&["--test", "corpus"])?;
+    on_host(&["--test", "corpus"], &[])?;
     in_guests(&Plan::whole_corpus(), guests)
+}
+
+/// The supervisor and the keeper each get two signals, and under eBPF so does the daemon.
+pub fn faults(&Faults { rounds, seed, host_only, ref guests }: &Faults) -> Result<()> {
+    let settings = |series: u32| {
+        [("SYSHOLD_TEST_ROUNDS", rounds.div_ceil(series).to_string()), ("SYSHOLD_TEST_SEED", seed.to_string())]
+    };
+    on_host(&["--test", "faults", "signals::"], &settings(4))?;
+    if host_only {
+        return Ok(());
+    }
+    let env: [String; 2] = settings(6).map(|(name, value)| format!("{name}={value}"));
+    let suite = |arguments: &str| format!("[[run]]\ntest = 'faults'\nenv = {env:?}\nargs = [{arguments}]\n");
+    in_guests(&toml::from_str(&(suite("'signals::'") + &suite("'signals::', '--ignored'")))?, guests)
 }
 
 fn lint() -> Result<()> {
@@ -96,7 +126,7 @@ fn build() -> Result<Vec<(String, PathBuf)>> {
     cargo::test_binaries(&["--locked", "--workspace", "--lib", "--bins", "--examples", "--test", "*"])
 }
 
-fn on_host(arguments: &[&str]) -> Result<()> {
+fn on_host(arguments: &[&str], variables: &[(&str, String)]) -> Result<()> {
     build()?;
     step("Testing on the host");
     let mut tests: Command = cargo(&["test", "--locked", "--workspace"]);
@@ -104,7 +134,7 @@ fn on_host(arguments: &[&str]) -> Result<()> {
         step("The tests make namespaces and change user, so they run through sudo");
         tests.args(["--config", "target.'cfg(unix)'.runner = 'sudo --preserve-env'"]);
     }
-    tests.args(arguments).show()
+    tests.args(arguments).envs(variables.iter().cloned()).show()
 }
 
 fn in_guests(plan: &Plan, guests: &Choice) -> Result<()> {
