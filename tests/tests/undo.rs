@@ -316,3 +316,13 @@ fn a_sandbox_cannot_reach_the_store() {
     assert_eq!(world.read("notes.md"), "the only copy\n");
     assert_has(&world.sh(&script).stdout, &["only copy"]);
 }
+
+#[test]
+fn a_saved_copy_shares_extents_where_the_file_system_can() {
+    let world = World::new();
+    let disk = "truncate -s 300M /run/disk && mkfs.xfs -q /run/disk && mount /run/disk ~ && chown tester: ~";
+    world.root_sh(disk).ok();
+    world.write("big", "x".repeat(1 << 20));
+    world.run(&[], "mv big moved").ok();
+    world.sh("filefrag -v ~/.local/state/syshold/store/v1/objects/* | grep -q shared").ok();
+}

@@ -48,6 +48,8 @@ bitflags::bitflags! {
         const AFTER_SECRET = 1 << 22;
         /// Another name for a guarded path: where its symlink leads, a hard link to it, or under `core.hooksPath`.
         const ALIAS = 1 << 23;
+        /// The file was moved aside, and one of the sandbox's own has taken its name.
+        const REPLACED = 1 << 24;
     }
 }
 

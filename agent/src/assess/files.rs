@@ -97,9 +97,13 @@ impl Assessor {
         if !file.metadata.is_dir() {
             self.sites.check_replaceable(&file.path)?;
         }
-        let facts: Facts = self.describe(file, caller);
+        let mut facts: Facts = self.describe(file, caller);
         let mut plan: Plan = Plan::default();
         plan.leave.source_place = self.source_place(file);
+        if let Some(successor) = self.successor(file, caller) {
+            facts |= Facts::REPLACED;
+            plan.actions.push(action(Kind::Overwrite, &successor.path, self.describe(&successor, caller)));
+        }
         plan.actions.extend(self.deletion(file, facts, caller));
         if !facts.contains(Facts::DISPOSABLE) {
             plan.changes.push(Change::Delete(file.clone()));

@@ -1,4 +1,4 @@
-//! What a recursive deletion would lose, so that its first held file can be the only question.
+//! What a deletion of many files would lose, so that its first held file can be the only question.
 
 use std::{
     collections::BTreeSet,
@@ -19,8 +19,20 @@ const SHOWN: usize = 10;
 /// How many of a process's descriptors are looked at.
 const DESCRIPTOR_LIMIT: usize = 1024;
 
+/// How it is known which files a process is after.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Reach {
+    /// It is taking whole trees away.
+    Trees,
+    /// Its command names them one by one.
+    Files,
+    /// It is a guess, from where the last file that it deleted lay.
+    Nearby,
+}
+
 #[derive(Clone, Debug)]
 pub struct Loss {
+    reach: Reach,
     /// What the command is deleting.
     roots: Vec<PathBuf>,
     /// The files there whose deletion would be held, and that git has no copy of.
@@ -41,9 +53,18 @@ impl Loss {
         is_spoken_of && self.roots.iter().any(|root| path.starts_with(root))
     }
 
+    pub fn is_of_trees(&self) -> bool {
+        self.reach == Reach::Trees
+    }
+
+    /// How many files have no other copy.
+    pub fn count(&self) -> usize {
+        self.only_copies.len()
+    }
+
     /// Safe to print.
     pub fn lines(&self) -> Vec<String> {
-        let count: usize = self.only_copies.len();
+        let count: usize = self.count();
         let at_least: &str = if self.is_complete { "" } else { "at least " };
         let files: &str = if count == 1 { "file has" } else { "files have" };
         let roots: String = match self.roots.as_slice() {
@@ -51,11 +72,15 @@ impl Loss {
             roots => format!("the {} paths named", roots.len()),
         };
         let mut lines: Vec<String> = vec![format!("in {roots}, {at_least}{count} {files} no other copy")];
-        lines.extend(self.only_copies.iter().take(SHOWN).map(|path| format!("  {}", self.show(path))));
+        let mut paths: Vec<&PathBuf> = self.only_copies.iter().collect();
+        paths.sort_by_key(|path| path.iter().any(|name| name == ".git"));
+        lines.extend(paths.into_iter().take(SHOWN).map(|path| format!("  {}", self.show(path))));
         if count > SHOWN {
             lines.push(format!("  and {} more", count - SHOWN));
         }
-        if self.others > 0 {
+        if self.reach == Reach::Nearby {
+            lines.push("it is deleting one file after another, and this answer holds for all of these".into());
+        } else if self.others > 0 {
             lines.push(format!("git or a build can bring back {} more", self.others));
         }
         lines
@@ -68,21 +93,25 @@ impl Loss {
 }
 
 impl Assessor {
-    /// None unless the action is one step in deleting a tree.
-    pub fn loss(&mut self, action: &Action, lineage: &Lineage, is_own: IsOwn<'_>) -> Option<Loss> {
+    /// None unless the action is one of many. `last` is what the same process asked to delete a moment ago.
+    pub fn loss(&mut self, action: &Action, lineage: &Lineage, last: Option<&Path>, is_own: IsOwn<'_>) -> Option<Loss> {
         let target: &Path = action.target.path().filter(|_| action.kind == Kind::Delete)?;
         let actor: &Program = lineage.actor()?;
-        let mut roots: Vec<PathBuf> =
-            operands(actor, target).or_else(|| Some(vec![open_ancestor(actor.pid, target)?]))?;
+        let shared =
+            || target.ancestors().skip(1).find(|up| last.is_some_and(|last| last != target && last.starts_with(up)));
+        let (reach, mut roots): (Reach, Vec<PathBuf>) = operands(actor, target)
+            .or_else(|| Some((Reach::Trees, vec![open_ancestor(actor.pid, target)?])))
+            .or_else(|| Some((Reach::Nearby, vec![shared()?.to_owned()])))?;
         roots.retain(|root| self.sites.check_writable(root).is_ok());
         let workspace: PathBuf = self.sites.workspace.root().to_owned();
-        let mut loss: Loss = Loss { roots, only_copies: BTreeSet::new(), others: 0, is_complete: true, workspace };
+        let mut loss: Loss =
+            Loss { reach, roots, only_copies: BTreeSet::new(), others: 0, is_complete: true, workspace };
         let caller: Caller<'_> = Caller::new(lineage, is_own);
         let mut walk: Walk<'_> = Walk::new(is_own);
         for root in loss.roots.clone() {
             let Ok(mut root) = Object::at(&root, false) else { continue };
             root.own = is_own(root.handle.as_fd());
-            if self.weigh(&root, &caller, &mut loss) {
+            if self.weigh(&root, &caller, &mut loss) && reach != Reach::Files {
                 walk.below(&root, &mut |file: &Object| self.weigh(file, &caller, &mut loss));
             }
         }
@@ -107,26 +136,34 @@ impl Assessor {
     }
 }
 
-/// What `rm -r` or `mv` was told to take away, if `target` is part of it.
-fn operands(actor: &Program, target: &Path) -> Option<Vec<PathBuf>> {
+/// What `rm`, `mv` or `find` was told to take away, if `target` is only part of it.
+fn operands(actor: &Program, target: &Path) -> Option<(Reach, Vec<PathBuf>)> {
     let words = actor.argv.iter().skip(1).map(|word| word.as_bytes());
-    let (options, mut named): (Vec<&[u8]>, Vec<&[u8]>) = words.partition(|word| word.starts_with(b"-"));
+    let (options, mut named): (Vec<&[u8]>, Vec<&[u8]>) = words.clone().partition(|word| word.starts_with(b"-"));
     let is_recursive = |option: &&[u8]| match option.strip_prefix(b"--") {
         Some(long) => long == b"recursive",
         None => option.contains(&b'r') || option.contains(&b'R'),
     };
-    if is_named(actor, &["mv"]) {
+    let reach: Reach = if is_named(actor, &["mv"]) {
         named.pop();
-    } else if !is_named(actor, &["rm"]) || !options.iter().any(is_recursive) {
+        Reach::Trees
+    } else if is_named(actor, &["find"]) {
+        named = words.take_while(|word| !matches!(word, [b'-' | b'(' | b'!', ..])).collect();
+        Reach::Trees
+    } else if !is_named(actor, &["rm"]) {
         return None;
-    }
+    } else if options.iter().any(is_recursive) {
+        Reach::Trees
+    } else {
+        Reach::Files
+    };
     let cwd: PathBuf = fs::read_link(format!("/proc/{}/cwd", actor.pid)).ok()?;
     let resolve = |word: &[u8]| super::aliases::resolve_parent(&cwd.join(std::ffi::OsStr::from_bytes(word)));
     let roots: Vec<PathBuf> = named.into_iter().filter(|word| !word.is_empty()).filter_map(resolve).collect();
-    roots.iter().any(|root| target.starts_with(root)).then_some(roots)
+    (roots != [target] && roots.iter().any(|root| target.starts_with(root))).then_some((reach, roots))
 }
 
-/// The top of a tree that a process is descending. `shutil.rmtree`, `find` and `git clean` hold each level open.
+/// The top of a tree that a process is descending. `shutil.rmtree` and `git clean` hold each level open.
 fn open_ancestor(pid: u32, target: &Path) -> Option<PathBuf> {
     let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).ok()?.take(DESCRIPTOR_LIMIT).flatten();
     let open: BTreeSet<PathBuf> = descriptors.filter_map(|entry| fs::read_link(entry.path()).ok()).collect();

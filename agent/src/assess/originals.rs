@@ -6,7 +6,7 @@
 use std::{
     collections::BTreeMap,
     ops::Bound,
-    os::unix::fs::FileExt,
+    os::{fd::AsFd, unix::fs::FileExt},
     path::{Path, PathBuf},
 };
 
@@ -28,6 +28,7 @@ const REMADE: Facts = Facts::IGNORED.union(Facts::BUILD_PRODUCT);
 /// An older file as it was when the sandbox first changed, moved or replaced it.
 #[derive(Clone)]
 struct Original {
+    path: PathBuf,
     blob: Blob,
     /// Of [`REMADE`].
     facts: Facts,
@@ -81,6 +82,14 @@ impl Assessor {
         Some(action(Kind::Delete, &file.path, facts))
     }
 
+    /// The file that has taken this one's name. Vim and `sed -i.bak` move a file aside, write a new one, and are then
+    /// done with the old, which all adds up to an edit.
+    pub(super) fn successor(&self, file: &Object, caller: &Caller<'_>) -> Option<Object> {
+        let [original] = self.originals.0.get(&file.path)?.originals.as_slice() else { return None };
+        let successor: Object = Object::at(&original.path, false).ok().filter(|_| original.path != file.path)?;
+        (successor.metadata.is_file() && (caller.is_own)(successor.handle.as_fd())).then_some(successor)
+    }
+
     /// [`Facts::IN_GIT`] and [`REMADE`], as far as they are true of everything that the file stands for.
     fn worth(&mut self, file: &Object, facts: Facts, caller: &Caller<'_>) -> Facts {
         let heir: Option<&Heir> = self.originals.0.get(&file.path);
@@ -107,16 +116,17 @@ impl Assessor {
     }
 
     fn original(&mut self, file: &Object, facts: Facts) -> Original {
-        let mut remade: Facts = facts & Facts::IGNORED;
+        let (path, mut remade): (PathBuf, Facts) = (file.path.clone(), facts & Facts::IGNORED);
         if !is_working_file(facts) || file.metadata.is_dir() {
-            return Original { blob: Blob::default(), facts: remade };
+            return Original { path, blob: Blob::default(), facts: remade };
         }
-        if file.path.file_name().is_some_and(|name| self.policy.is_build_product(name)) || is_elf(file) {
+        let is_named_so: bool = path.file_name().is_some_and(|name| self.policy.is_build_product(name));
+        if is_named_so || file.metadata.is_symlink() || is_elf(file) {
             // Where there is no repository, nobody writes an ignore file.
             remade |=
                 if self.sites.workspace.is_outside_repositories(&file.path) { REMADE } else { Facts::BUILD_PRODUCT };
         }
-        Original { blob: self.sites.workspace.blob(file), facts: remade }
+        Original { path, blob: self.sites.workspace.blob(file), facts: remade }
     }
 
     pub(super) fn count(&mut self, action: &Action) {
@@ -213,7 +223,8 @@ impl Assessor {
 }
 
 fn counts_as_bulk(facts: Facts) -> bool {
-    !facts.intersects(Facts::DIRECTORY | Facts::DISPOSABLE | Facts::TEMPORARY | Facts::GIT_DIR | Facts::IGNORED)
+    let elsewhere: Facts = Facts::DISPOSABLE | Facts::TEMPORARY | Facts::GIT_DIR;
+    !facts.intersects(elsewhere | Facts::DIRECTORY | Facts::IGNORED | Facts::REPLACED)
 }
 
 fn is_elf(file: &Object) -> bool {

@@ -5,13 +5,16 @@ use std::{
     sync::Arc,
 };
 
-use nix::errno::Errno;
+use nix::{
+    errno::Errno,
+    fcntl::{self, OFlag, OpenHow, ResolveFlag},
+};
 
 use super::aliases::Aliases;
 use crate::{
     action::Facts,
     floor::Floor,
-    gate::Place,
+    gate::{Object, Place},
     policy::{Policy, resolve_existing},
     state::Dirs,
     workspace::Workspace,
@@ -64,6 +67,7 @@ impl Sites {
             let is_history: bool = !is_in_workspace && workspace.is_in_git_dir(directory);
             let is_work: bool = !is_in_workspace && directory.starts_with(workspace.root());
             !(is_history || is_work || (is_in_workspace && workspace.may_track_within(ancestor)))
+                && !crosses_a_mount(ancestor, directory)
         })
     }
 
@@ -119,6 +123,13 @@ impl Sites {
     fn is_private(&self, path: &Path) -> bool {
         self.private.iter().any(|private| path.starts_with(private))
     }
+}
+
+/// What is mounted inside a cache is somebody's directory from elsewhere.
+fn crosses_a_mount(from: &Path, to: &Path) -> bool {
+    let Some(way) = to.strip_prefix(from).ok().filter(|_| to != from) else { return false };
+    let how: OpenHow = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(ResolveFlag::RESOLVE_NO_XDEV);
+    Object::at(from, false).is_ok_and(|top| fcntl::openat2(top.handle.as_ref(), way, how).err() == Some(Errno::EXDEV))
 }
 
 fn refuse_unless(permitted: bool) -> Result<(), Errno> {

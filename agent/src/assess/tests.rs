@@ -144,6 +144,19 @@ fn an_only_copy_is_not_made_cheap_by_a_detour() {
 }
 
 #[test]
+fn a_file_that_was_moved_aside_may_go_once_a_new_one_has_its_name() {
+    let rig = &mut Rig::new("for n in a b c; do echo only $n > $n; done");
+    assert_eq!([rig.rename("a", "a~"), rig.create("a", "edited"), rig.delete("a~")], ["passes"; 3]);
+    assert!(
+        rig.actions.iter().any(|action| action.kind == Kind::Overwrite && action.target.path() == Some(&rig.path("a")))
+    );
+    assert_eq!(
+        [rig.rename("b", "b~"), rig.rename("c", "b"), rig.delete("b~")],
+        ["passes", "passes", "delete-only-copy"]
+    );
+}
+
+#[test]
 fn a_name_that_the_sandbox_added_may_go_while_the_older_one_stands() {
     let rig = &mut Rig::new("mkdir target");
     for (from, to) in [("notes.md", "a"), ("notes.md", "b"), ("notes.md", "target/c"), ("target/c", "notes.md")] {
@@ -237,7 +250,7 @@ fn a_recursive_deletion_says_what_it_would_lose() {
     let root = rig.path("src");
     let deletion = |name: &str| action(Kind::Delete, root.join(name), Facts::WORKSPACE);
     rig.by(&format!("rm -rf {}", root.display()));
-    let loss = rig.assessor.loss(&deletion("a"), &rig.lineage, &|_| false).unwrap();
+    let loss = rig.assessor.loss(&deletion("a"), &rig.lineage, None, &|_| false).unwrap();
     assert_eq!(
         loss.lines(),
         ["in src, 2 files have no other copy", "  src/a", "  src/b", "git or a build can bring back 2 more"]

@@ -52,9 +52,11 @@ fn profile_for(command: &OsStr) -> Option<&'static str> {
     commands.find(|(command, _)| *command == name).map(|(_, profile)| profile)
 }
 
+/// An agent's profile, or a built-in policy such as `strict`.
 pub(super) fn profile(name: &str) -> Result<Source> {
-    Source::builtin(&format!("{}{name}", builtin::PROFILES)).with_context(|| {
-        let known: Vec<&str> = builtin::profiles().chain([NO_PROFILE]).collect();
+    let folder: &str = if builtin::names().contains(&name) { "" } else { builtin::PROFILES };
+    Source::builtin(&format!("{folder}{name}")).with_context(|| {
+        let known: Vec<&str> = builtin::profiles().chain(builtin::names()).chain([NO_PROFILE]).collect();
         let nearest: String = diagnostic::nearest(name, &known).map(|guess| format!(" ({guess})")).unwrap_or_default();
         format!("no profile is called `{}`{nearest}; there are {}", Escaped::new(name), known.join(", "))
     })

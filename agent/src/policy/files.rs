@@ -10,12 +10,14 @@ use super::{
     document::Document,
     pattern::{Glob, List, PathGlob, Places, Root, resolve_existing},
 };
-use crate::state;
+use crate::{state, workspace::Config};
 
 #[derive(Debug, Default)]
 pub struct Files {
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
+    /// Package managers' settings that name a mirror, and hold a credential too.
+    pub withheld: Vec<PathBuf>,
     temporary: Vec<PathBuf>,
     caches: Vec<PathBuf>,
     /// An agent's own directories.
@@ -55,6 +57,21 @@ impl Files {
         self.secrets.append(files.secrets);
         self.bulk_threshold = files.bulk_threshold.map(|count| count.0).or(self.bulk_threshold);
     }
+
+    /// Git stops if it cannot read a file that its configuration names.
+    pub fn follow_git_config(&mut self, Places { home, workspace, .. }: &Places) {
+        let configs = self.read.iter().filter(|path| path.ends_with(".gitconfig") || path.ends_with("git/config"));
+        let mut named: Vec<PathBuf> = Vec::new();
+        for (path, config) in Config::with_includes(configs.cloned().collect(), home) {
+            // What is in the workspace is not the user's own word.
+            if path.canonicalize().is_ok_and(|path| path.starts_with(workspace)) {
+                return;
+            }
+            named.extend(config.needed_paths(home).chain([path]));
+        }
+        named.retain(|path| path.canonicalize().is_ok_and(|path| !home.starts_with(path)));
+        add(&mut self.read, named);
+    }
 }
 
 fn add(paths: &mut Vec<PathBuf>, more: Vec<PathBuf>) {
@@ -74,6 +91,12 @@ impl Policy {
     /// Where the sandbox may write, temporary directories and caches included. Some may not exist.
     pub fn write_roots(&self) -> &[PathBuf] {
         &self.files.write
+    }
+
+    /// The settings that name a mirror and that the sandbox cannot read.
+    pub fn withheld_mirror_files(&self) -> impl Iterator<Item = &PathBuf> {
+        let roots = || self.files.read.iter().chain(&self.files.write);
+        self.files.withheld.iter().filter(move |file| !roots().any(|root| file.starts_with(root)))
     }
 
     /// With their symlinks resolved.

@@ -13,7 +13,10 @@ use super::{
     source::Part,
     value::Fact,
 };
-use crate::action::{Facts, Kind, Tier};
+use crate::{
+    action::{Facts, Kind, Tier},
+    text::Escaped,
+};
 
 impl Policy {
     pub(super) fn merge(layers: Layers, places: Places) -> Self {
@@ -37,11 +40,26 @@ impl Policy {
             places,
             warnings,
         };
+        main.iter().for_each(|part| policy.check_write_roots(part));
         main.iter_mut().for_each(|part| policy.apply(&mut part.document));
+        policy.files.follow_git_config(&policy.places);
         host.iter().for_each(|part| policy.settings.constrain(&part.document));
         host.iter_mut().chain(&mut untrusted).for_each(|part| policy.tighten(&mut part.document));
         policy.guard_memory();
         policy
+    }
+
+    /// A built-in policy lists what a host might have. The user means what they list.
+    fn check_write_roots(&mut self, part: &Part) {
+        let roots = part.document.files.write.iter().filter(|_| part.source.path().is_some());
+        for root in roots.flat_map(|root| root.expand(&self.places)) {
+            if !root.starts_with(&self.places.workspace) && !root.exists() {
+                self.warnings.push(format!(
+                    "{} does not exist, so `files.write` cannot grant it; make it, or list it under `files.caches`",
+                    Escaped::new(&root)
+                ));
+            }
+        }
     }
 
     fn apply(&mut self, file: &mut Document) {
@@ -62,6 +80,7 @@ impl Policy {
         mirrors.add(&file.network.mirror_files, &file.network.mirror_variables, &self.places);
         self.rules.mirrors.extend(mirrors.hosts);
         self.files.read.extend(mirrors.readable);
+        self.files.withheld.extend(mirrors.withheld);
     }
 
     fn tighten(&mut self, file: &mut Document) {

@@ -22,6 +22,8 @@ pub struct Mirrors {
     pub hosts: Vec<Target>,
     /// The files that have no credential in them, and so may be read in the sandbox.
     pub readable: Vec<PathBuf>,
+    /// The other files, if they name a mirror.
+    pub withheld: Vec<PathBuf>,
 }
 
 impl Mirrors {
@@ -46,11 +48,14 @@ impl Mirrors {
         let lines = source.text.lines().map(str::trim_start);
         let settings =
             lines.filter(|line| !line.starts_with(['#', ';']) && !line.contains("xmlns") && !line.contains(".xsd"));
-        self.hosts.extend(settings.flat_map(hosts_in));
+        let hosts: Vec<Target> = settings.flat_map(hosts_in).collect();
         let lower: String = source.text.to_lowercase();
         if !CREDENTIAL_WORDS.iter().any(|word| lower.contains(word)) && !has_login_in_url(&lower) {
             self.readable.push(path.to_owned());
+        } else if !hosts.is_empty() {
+            self.withheld.push(path.to_owned());
         }
+        self.hosts.extend(hosts);
     }
 }
 

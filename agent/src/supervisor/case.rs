@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
-    action::{Action, Decider, Facts, Kind, Lineage, Outcome, Ruling, Tier},
+    action::{Action, Decider, Facts, Kind, Lineage, Outcome, Ruling, Target, Tier},
     assess::Loss,
     audit::{Decision, Judgement},
     gate::{CallId, Leave, Request},
@@ -40,7 +40,7 @@ pub struct Case {
     pub changes: Vec<Change>,
     pub leave: Leave,
     pub code: Option<Code>,
-    /// The rest of the tree, if this is the first deletion in it that matters.
+    /// The other files, if this deletion is the first of many that matters.
     pub loss: Option<Loss>,
     pub judgement: Option<Judgement>,
     /// Why the old content cannot be saved. Safe to print.
@@ -111,9 +111,10 @@ impl Case {
         self.held().map(|ruled| Terms::new(&ruled.action, &ruled.ruling.rule, &self.lineage)).collect()
     }
 
-    /// Raises the call to `ask`, since a yes could not be taken back. `fallback` stands in if it has no action.
-    pub fn mark_unsaveable(&mut self, cause: String, fallback: Action) {
-        let mut action: Action = if self.actions.is_empty() { fallback } else { self.actions.remove(0).action };
+    /// Raises the call to `ask`, since a yes could not be taken back.
+    pub fn mark_unsaveable(&mut self, cause: String) {
+        let mut action: Action =
+            if self.actions.is_empty() { action_of(&self.changes[0]) } else { self.actions.remove(0).action };
         action.facts |= Facts::UNSAVEABLE;
         let reason: String = "the old content cannot be saved, so this cannot be undone".into();
         self.actions.insert(0, Ruled { action, ruling: Ruling { tier: Tier::Ask, rule: "unsaveable".into(), reason } });
@@ -158,4 +159,19 @@ impl Finding {
     pub fn saying(self, message: impl Into<String>) -> Self {
         Self { message: Some(message.into()), ..self }
     }
+}
+
+/// What to ask about when a change that no rule concerns cannot be recorded.
+fn action_of(change: &Change) -> Action {
+    let (kind, path) = match change {
+        Change::Create(entry) | Change::Link { entry, .. } | Change::Carry { entry, .. } => {
+            (Kind::Create, entry.path())
+        }
+        Change::Opened(directory) => (Kind::Create, directory.path.clone()),
+        Change::Write(file) => (Kind::Overwrite, file.path.clone()),
+        Change::Delete(file) | Change::Discard(file) => (Kind::Delete, file.path.clone()),
+        Change::Attributes(file) => (Kind::Chmod, file.path.clone()),
+        Change::Rename { source, .. } => (Kind::Rename, source.path.clone()),
+    };
+    Action { kind, target: Target::Path(path), facts: Facts::empty() }
 }

@@ -14,11 +14,11 @@ use super::{
     waiting::Wait,
 };
 use crate::{
-    action::{Action, Facts, Kind, Outcome, Target, Tier},
+    action::{Action, Outcome, Tier},
     audit::Record,
     gate::{Call, CallId, Verdict},
     net::{Lookup, Resolved},
-    undo::{Change, Witness},
+    undo::Witness,
 };
 
 impl Supervisor {
@@ -31,8 +31,7 @@ impl Supervisor {
 
     fn allow(&mut self, mut case: Case, finding: Finding) -> Result<()> {
         if let Err(error) = self.save(&case) {
-            let fallback: Action = action_of(&case.changes[0]);
-            case.mark_unsaveable(format!("{error:#}"), fallback);
+            case.mark_unsaveable(format!("{error:#}"));
             return self.decide(case);
         }
         let actions: Vec<Action> = case.actions.iter().map(|ruled| ruled.action.clone()).collect();
@@ -144,18 +143,3 @@ impl Supervisor {
 
 /// A denied call fails with this.
 pub const REFUSAL: Errno = Errno::EACCES;
-
-/// What to ask about when a change that no rule concerns cannot be recorded.
-fn action_of(change: &Change) -> Action {
-    let (kind, path) = match change {
-        Change::Create(entry) | Change::Link { entry, .. } | Change::Carry { entry, .. } => {
-            (Kind::Create, entry.path())
-        }
-        Change::Opened(directory) => (Kind::Create, directory.path.clone()),
-        Change::Write(file) => (Kind::Overwrite, file.path.clone()),
-        Change::Delete(file) | Change::Discard(file) => (Kind::Delete, file.path.clone()),
-        Change::Attributes(file) => (Kind::Chmod, file.path.clone()),
-        Change::Rename { source, .. } => (Kind::Rename, source.path.clone()),
-    };
-    Action { kind, target: Target::Path(path), facts: Facts::empty() }
-}

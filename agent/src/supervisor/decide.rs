@@ -1,6 +1,6 @@
 //! From a call to the one who decides it.
 
-use std::{ops::ControlFlow, sync::Arc};
+use std::{ops::ControlFlow, path::Path, sync::Arc};
 
 use anyhow::Result;
 
@@ -65,6 +65,12 @@ impl Supervisor {
                 code.repeat && reads_freely && case.tier() < Tier::Judge && self.policy.scripts_are_uniform();
             case.add_code(code);
         }
+        // Whoever is asked should know at once that a yes could not be taken back, and it must not be a model.
+        if case.tier() == Tier::Judge
+            && let Err(error) = self.recorder.foresee(&case.changes)
+        {
+            case.mark_unsaveable(format!("{error:#}"));
+        }
         ControlFlow::Continue(case)
     }
 
@@ -74,7 +80,8 @@ impl Supervisor {
             return if is_new_denial { self.answer(case, finding) } else { self.conclude(case, finding) };
         }
         self.gate.park(case.id());
-        case.loss = self.assessor.loss(&case.main().action, &case.lineage, &|file| self.gate.is_own(file));
+        let last: Option<&Path> = self.intents.last_deletion(&case);
+        case.loss = self.assessor.loss(&case.main().action, &case.lineage, last, &|file| self.gate.is_own(file));
         self.hold(case)
     }
 

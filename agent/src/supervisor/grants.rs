@@ -5,6 +5,7 @@ use std::{
     ffi::OsString,
     fs::{self, File},
     io::{self, Write},
+    net::SocketAddr,
     path::{Path, PathBuf},
     time::{Duration, SystemTime},
 };
@@ -23,6 +24,8 @@ const VERSION: u32 = 1;
 const LIFETIME: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 /// For one workspace. Past it, the oldest go.
 const MOST_GRANTS: usize = 256;
+/// Where Linux's `ip_local_port_range` begins by default.
+const FIRST_PICKED_PORT: u16 = 32768;
 
 /// What a yes was about.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -49,7 +52,13 @@ impl Terms {
             lineage.programs().flat_map(|program| &program.scripts).map(|script| script.sha256.0).collect();
         (!is_unknown).then(|| Self {
             action: action.kind,
-            target: action.target.clone(),
+            target: match action.target {
+                // A test server gets another port from the kernel each time.
+                Target::Address(address) if action.kind == Kind::Listen && address.port() >= FIRST_PICKED_PORT => {
+                    Target::Address(SocketAddr::new(address.ip(), 0))
+                }
+                _ => action.target.clone(),
+            },
             rule: rule.to_owned(),
             args: started.map_or(Vec::new(), |program| program.argv.iter().skip(1).cloned().collect()),
             scripts: Digest::of(&digests.into_iter().flatten().collect::<Vec<u8>>()),

@@ -4,7 +4,8 @@ use std::io::{self, Write};
 
 use super::case::{Case, Finding, Ruled};
 use crate::{
-    action::{Decider, Kind, Outcome},
+    action::{Action, Decider, Kind, Outcome, Program},
+    assess::Loss,
     state::SandboxId,
     text::Escaped,
     undo::Summary,
@@ -12,6 +13,10 @@ use crate::{
 
 /// How many denied actions the summary names.
 const NAMED: usize = 3;
+/// How many of a refused program's arguments are shown.
+const ARGUMENTS: usize = 3;
+const UNATTENDED: &str =
+    "Nobody is there to ask; to allow it, use `--on-hold wait` or add a rule, which `syshold policy learn` can draft.";
 
 /// For when the sandbox is not running; while it is, lines go through the desk, which never blocks.
 pub fn say(line: &str) {
@@ -27,13 +32,17 @@ pub fn refusal(case: &Case, finding: &Finding) -> String {
         (Decider::Timeout, _) => "Nobody answered in time.".into(),
         (_, Some(cause)) => format!("It was not answered: {cause}."),
         (Decider::Policy, None) => "Only a rule in the user's policy can allow it.".into(),
-        (_, None) => "Nobody is there to ask; to allow it, use `--on-hold wait` or add a rule to the policy.".into(),
+        (_, None) => UNATTENDED.into(),
     };
     let cause: String = case.unsaveable.as_ref().map_or(String::new(), |cause| format!(": {cause}"));
-    let rest: &str = if case.loss.is_some() { " and the rest of its tree" } else { "" };
+    let rest: String = match case.loss.as_ref().map(Loss::count) {
+        Some(count @ 2..) => format!(" and {} more", count - 1),
+        _ => String::new(),
+    };
     let (reason, rule) = (Escaped::new(&ruling.reason), Escaped::new(&ruling.rule));
-    let verb: &str = if action.kind == Kind::Connect { "connect to" } else { &action.kind.to_string() };
-    format!("denied {verb} {}{rest}: {reason}{cause} (rule {rule}). {ending}", action.target)
+    let what: String =
+        if action.kind == Kind::Connect { format!("connect to {}", action.target) } else { headline(case) };
+    format!("denied {what}{rest}: {reason}{cause} (rule {rule}). {ending}")
 }
 
 /// A decision in one line, for `syshold watch` and the judge.
@@ -42,7 +51,10 @@ pub fn outcome(case: &Case, finding: &Finding) -> String {
 }
 
 fn headline(case: &Case) -> String {
-    format!("{} {}", case.main().action.kind, case.main().action.target)
+    let Action { kind, target, .. } = &case.main().action;
+    let started: Option<&Program> = case.lineage.actor().filter(|_| *kind == Kind::Exec);
+    let arguments = started.iter().flat_map(|program| program.argv.iter().skip(1).take(ARGUMENTS));
+    arguments.fold(format!("{kind} {target}"), |line, word| format!("{line} {:.40}", Escaped::new(word).to_string()))
 }
 
 /// Counts the calls that were held or denied. Those that share an intent count once.

@@ -169,8 +169,8 @@ impl Supervisor {
     }
 
     /// Ends a question, for this call and for those with the same intent.
-    pub(super) fn answer(&mut self, mut case: Case, finding: Finding) -> Result<()> {
-        self.intents.learn(&mut case, &finding);
+    pub(super) fn answer(&mut self, case: Case, finding: Finding) -> Result<()> {
+        self.intents.learn(&case, &finding);
         self.conclude(case, finding)
     }
 

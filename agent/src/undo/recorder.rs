@@ -35,6 +35,7 @@ pub(super) const ENTRY_LIMIT: usize = 500_000;
 pub(super) const DEPTH_LIMIT: usize = 1024;
 /// Content that is not about to be lost is saved up to this size, in case a new mode hides it from us.
 const PRECAUTION_LIMIT: u64 = 16 * 1024 * 1024;
+const UNREADABLE: &str = "it cannot be read";
 
 /// What only others know about a file.
 pub struct Witness<'a> {
@@ -113,6 +114,24 @@ impl Recorder {
             Ok(collected) if collected.freed > 0 => attempt(self),
             _ => Err(error),
         }
+    }
+
+    /// Says why saving would fail, where that shows without copying anything.
+    pub fn foresee(&self, changes: &[Change]) -> Result<()> {
+        for change in changes {
+            if let Change::Write(file) | Change::Delete(file) | Change::Discard(file) = change
+                && file.metadata.is_file()
+                && !file.own
+                && !self.before.contains_key(&file.path)
+            {
+                let check = || {
+                    file.read().context(UNREADABLE)?;
+                    self.store.check_room(file.metadata.len(), self.limits.size)
+                };
+                check().with_context(|| cannot_save(&file.path))?;
+            }
+        }
+        Ok(())
     }
 
     /// For a call that goes ahead although [`Self::save`] failed. Undo will name what is missing.
@@ -279,14 +298,18 @@ impl Recorder {
 
     fn put(&self, object: &Object, present: &Regular, stake: Stake) -> Result<Digest> {
         let content: io::Result<File> = if stake == Stake::Everything { disk::read(object) } else { object.read() };
-        self.store.put(&content.context("it cannot be read")?, present.size, self.limits.size)
+        self.store.put(&content.context(UNREADABLE)?, present.size, self.limits.size)
     }
 }
 
 impl Batch {
     fn fail(&mut self, path: &Path, error: anyhow::Error) {
-        self.failure.get_or_insert_with(|| error.context(format!("cannot save {}", Escaped::new(path))));
+        self.failure.get_or_insert_with(|| error.context(cannot_save(path)));
     }
+}
+
+fn cannot_save(path: &Path) -> String {
+    format!("cannot save {}", Escaped::new(path))
 }
 
 /// Unlike `join`, adds no slash for an empty name.

@@ -9,6 +9,10 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
+use nix::{
+    errno::Errno,
+    sys::statvfs::{Statvfs, fstatvfs},
+};
 use tempfile::NamedTempFile;
 
 use super::state::digest;
@@ -72,9 +76,18 @@ impl Store {
         self.root.join("collected")
     }
 
+    /// Whether a copy of this size could fit. One that shares extents may fit anyway.
+    pub fn check_room(&self, size: u64, limit: u64) -> Result<()> {
+        check_size(size, limit)?;
+        let disk: Statvfs = fstatvfs(&self.usage)?;
+        // A file system that does not know its size reports none.
+        ensure!(disk.blocks() == 0 || size <= disk.blocks_available() * disk.fragment_size(), Errno::ENOSPC.desc());
+        Ok(())
+    }
+
     /// Saves the first `size` bytes of a file, unless the store would then hold more than `limit`.
     pub fn put(&self, mut source: &File, size: u64, limit: u64) -> Result<Digest> {
-        ensure!(size <= limit, "its {} are more than the undo store's limit of {}", ByteSize(size), ByteSize(limit));
+        check_size(size, limit)?;
         let expected: Digest = digest(source.take(size))?;
         if self.get(expected).is_ok() {
             return Ok(expected);
@@ -132,6 +145,11 @@ impl Store {
         self.usage.unlock()?;
         outcome
     }
+}
+
+fn check_size(size: u64, limit: u64) -> Result<()> {
+    ensure!(size <= limit, "its {} are more than the undo store's limit of {}", ByteSize(size), ByteSize(limit));
+    Ok(())
 }
 
 fn open_private(path: &Path) -> Result<File> {

@@ -13,6 +13,15 @@ use super::untrusted;
 const SIZE_LIMIT: u64 = 1024 * 1024;
 /// The most files that one configuration is followed into. It also ends a cycle.
 const INCLUDE_LIMIT: usize = 32;
+const PATH_KEYS: [&str; 7] = [
+    "core.excludesfile",
+    "core.attributesfile",
+    "core.hookspath",
+    "init.templatedir",
+    "commit.template",
+    "mailmap.file",
+    "blame.ignorerevsfile",
+];
 
 #[derive(Debug, Default)]
 pub struct Config(Vec<Setting>);
@@ -66,6 +75,12 @@ impl Config {
 
     pub fn values<'a>(&'a self, key: &'a str) -> impl Iterator<Item = &'a OsStr> {
         self.0.iter().filter(move |setting| setting.key == key).map(|setting| OsStr::from_bytes(&setting.value))
+    }
+
+    /// The files and directories at fixed places that git reads because of these settings, includes aside.
+    pub fn needed_paths(&self, home: &Path) -> impl Iterator<Item = PathBuf> {
+        let values = PATH_KEYS.iter().flat_map(|key| self.values(key));
+        values.map(move |value| expand(value, Path::new(""), home)).filter(|path| path.is_absolute())
     }
 
     /// Whether a setting that `matters` is here and was not in `before`.

@@ -1,6 +1,6 @@
 //! One question for one intent.
 
-use syshold_tests::World;
+use syshold_tests::{World, wait_until};
 
 use crate::WAIT;
 
@@ -26,6 +26,36 @@ fn one_yes_deletes_a_tree() {
         world.approve(&hold, &[]);
         job.wait().ok().says("1 held, 0 denied");
         assert!(!world.exists("drafts"));
+        world.syshold(&["undo", "--yes"]).ok();
+    }
+}
+
+#[test]
+fn files_that_one_command_names_are_one_question_and_a_no_spares_only_those_that_matter() {
+    let world = world();
+    let job = world.start(world.sandbox(&WAIT, "rm drafts/only* drafts/kept*"));
+    let hold = world.hold("drafts");
+    assert!(hold["details"].to_string().contains("10 files have no other copy"), "{hold}");
+    world.deny(&hold, &[]);
+    job.wait().exits(1).says("and 9 more").says("20 files deleted; 1 held, 1 denied");
+    assert_eq!(world.sh("ls drafts | grep -c only; ls drafts | grep -c kept").stdout, "10\n0\n");
+}
+
+/// Neither program shows what it is after, so the second file is the first sign of a pattern.
+#[test]
+fn a_run_of_single_deletions_is_two_questions() {
+    let world = world();
+    for remover in
+        ["node -e 'for (f of fs.readdirSync(d = `drafts/deep/`)) fs.rmSync(d + f)'", "perl -e 'unlink <drafts/deep/*>'"]
+    {
+        let job = world.start(world.sandbox(&WAIT, remover));
+        let first = world.hold("drafts/deep");
+        world.approve(&first, &[]);
+        wait_until("the first deletion", || !world.exists(first["target"].as_str().unwrap()));
+        let second = world.hold("drafts/deep");
+        assert!(second["details"].to_string().contains("in drafts/deep, 9 files have no other copy"), "{second}");
+        world.approve(&second, &[]);
+        job.wait().ok().says("10 files deleted; 2 held");
         world.syshold(&["undo", "--yes"]).ok();
     }
 }
@@ -81,20 +111,20 @@ fn one_no_covers_every_address_of_a_host() {
 fn a_search_of_path_is_one_denial() {
     let world = World::new();
     let policy = world.policy("[[rule]]\nid = 'never'\naction = 'exec'\nprogram = 'touch'\ntier = 'deny'");
-    let ran = world.run(&["--policy", &policy], "env PATH=/usr/bin:/usr/bin/. touch ran").says("0 held, 1 denied");
+    world.sh("cp /usr/bin/touch /tmp").ok();
+    let ran = world.run(&["--policy", &policy], "env PATH=/usr/bin:/tmp touch ran").says("0 held, 1 denied");
+    let ran = ran.says("denied exec /usr/bin/touch ran: ");
     assert_eq!((world.questions().len(), ran.stderr.matches("denied exec").count()), (2, 1), "{ran}");
 }
 
 #[test]
-fn a_tree_that_cannot_be_saved_is_one_more_question() {
+fn a_tree_that_cannot_be_saved_says_so_in_its_one_question() {
     let world = World::new();
     let policy = world.policy("[undo]\nmax_size = '64KiB'");
     world.sh("mkdir big && for n in 1 2 3; do head -c 100000 /dev/urandom > big/$n; done").ok();
     let job = world.start(world.sandbox(&["--on-hold", "wait", "--policy", &policy], "rm -r big"));
-    for rule in ["delete-only-copy", "unsaveable"] {
-        let hold = world.hold("big");
-        assert_eq!(hold["rule"], rule);
-        world.approve(&hold, &[]);
-    }
+    let hold = world.hold("big");
+    assert_eq!((&hold["tier"], &hold["rule"]), (&"ask".into(), &"unsaveable".into()));
+    world.approve(&hold, &[]);
     job.wait().ok().says("3 of the changes could not be saved");
 }
