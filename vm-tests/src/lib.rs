@@ -3,7 +3,7 @@
 //! | Test program | Covers | Runs |
 //! |---|---|---|
 //! | `guest` | the eBPF gate, through a shared daemon | beside other tests |
-//! | `daemon` | the daemon's start, death and absence | alone |
+//! | `daemon` | the daemon's start, death and absence; full maps | alone |
 
 use std::{fs, path::PathBuf};
 

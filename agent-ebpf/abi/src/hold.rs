@@ -65,4 +65,9 @@ impl Answer {
     pub fn refusal(errno: u16) -> Self {
         Self { ruling: Ruling::REFUSE, errno, ..Self::default() }
     }
+
+    /// A refusal that is no verdict. The hook counts it.
+    pub fn unheard() -> Self {
+        Self::refusal(0)
+    }
 }

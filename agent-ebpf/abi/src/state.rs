@@ -47,5 +47,7 @@ pub struct Sandbox {
     pub epoch: u64,
     /// Counts the notes for which there was no room.
     pub lost: u64,
+    /// Counts the calls that were refused with no verdict.
+    pub unheard: u64,
     pub filter: Filter,
 }

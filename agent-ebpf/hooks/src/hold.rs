@@ -7,7 +7,7 @@ use syshold_abi::{Answer, Hold, HoldKey, Kind, Ruling};
 use crate::{
     kernel::{
         self, Slot, Table, Task,
-        errno::{EPERM, ERESTARTNOINTR},
+        errno::{ERESTARTNOINTR, UNHEARD},
         fresh,
     },
     sandbox::Sandbox,
@@ -24,7 +24,7 @@ impl Sandbox {
     /// Holds the call that `write` describes. `Ok` means that it is allowed, and `Err` is for the hook to return.
     #[inline(always)]
     pub fn hold(&mut self, kind: Kind, write: impl FnOnce(&mut Slot)) -> Result<Hold, i32> {
-        let slot: &mut Slot = self.draft(kind).ok_or(EPERM)?;
+        let slot: &mut Slot = self.draft(kind).ok_or(UNHEARD)?;
         write(slot);
         let mut hold: Hold = Hold { digest: 0, serial: 0, number: 0, deadline: 0, answer: Answer::default() };
         let status: i32 = consult(slot, &mut hold);
@@ -46,7 +46,7 @@ fn consult(slot: &mut Slot, hold: &mut Hold) -> i32 {
         Some(entry) => resume(slot, &key, entry, hold),
         None => begin(slot, &key, hold),
     };
-    if status == ERESTARTNOINTR && !restart(slot) { EPERM } else { status }
+    if status == ERESTARTNOINTR && !restart(slot) { UNHEARD } else { status }
 }
 
 #[inline(always)]
@@ -58,7 +58,7 @@ fn begin(slot: &mut Slot, key: &HoldKey, hold: &mut Hold) -> i32 {
         return ERESTARTNOINTR;
     }
     HOLDS.remove(key);
-    EPERM
+    UNHEARD
 }
 
 #[inline(always)]
@@ -73,7 +73,7 @@ fn resume(slot: &Slot, key: &HoldKey, entry: &Hold, hold: &mut Hold) -> i32 {
     match ruling.contains(Ruling::ALLOW) {
         true if hold.number == slot.report.number => 0,
         true => ERESTARTNOINTR,
-        false if hold.answer.errno & 0xff == 0 => EPERM,
+        false if hold.answer.errno & 0xff == 0 => UNHEARD,
         false => -i32::from(hold.answer.errno & 0xff),
     }
 }

@@ -3,7 +3,7 @@
 use aya_ebpf::macros::btf_map;
 use syshold_abi::{self as abi, Class, Identity, Marks, Name, Place};
 
-use crate::kernel::{self, Dentry, Local, Table, Task, errno::EPERM};
+use crate::kernel::{self, Dentry, Local, Table, Task, errno::{EPERM, UNHEARD}};
 
 /// `Err` has a negative errno.
 pub type Outcome = Result<(), i32>;
@@ -38,7 +38,15 @@ pub fn hook(inside: impl FnOnce(&mut Sandbox) -> Outcome, outside: impl FnOnce()
         outside();
         return 0;
     };
-    kernel::status(SANDBOXES.get(&id).ok_or(EPERM).and_then(|state| inside(&mut Sandbox { id, state })))
+    let Some(state) = SANDBOXES.get(&id) else { return kernel::status(Err(EPERM)) };
+    let mut sandbox: Sandbox = Sandbox { id, state };
+    kernel::status(match inside(&mut sandbox) {
+        Err(UNHEARD) => {
+            kernel::add(&mut sandbox.state.unheard, 1);
+            Err(EPERM)
+        }
+        outcome => outcome,
+    })
 }
 
 #[repr(C)]

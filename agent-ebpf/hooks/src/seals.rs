@@ -7,7 +7,7 @@ use aya_ebpf::macros::btf_map;
 use syshold_abi::Identity;
 
 use crate::{
-    kernel::{self, Cache, Counter, File, Inode, Table, errno::EPERM},
+    kernel::{self, Cache, Counter, File, Inode, Table, errno::UNHEARD},
     marks::Scoped,
     sandbox::{Outcome, Sandbox},
 };
@@ -99,7 +99,7 @@ impl Sandbox {
     #[inline(always)]
     pub fn guard_script(&self, open: File, file: &Identity, seal: u64) -> Outcome {
         let script: OpenScript = OpenScript { script: Scoped { sandbox: self.id, file: *file }, seal };
-        OPEN_SCRIPTS.insert(&open.0.address(), &script).then_some(()).ok_or(EPERM)?;
+        OPEN_SCRIPTS.insert(&open.0.address(), &script).then_some(()).ok_or(UNHEARD)?;
         OPEN_COUNT.add(1);
         if let Some(load) = LOADS.get(&script.script).filter(|load| load.seal == seal) {
             load.readers.add(1);

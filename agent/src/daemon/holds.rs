@@ -79,7 +79,7 @@ impl Holds {
         waiting.is_parked = waiting.write(key, Answer::default(), table) && cgroup.park(key.tid).is_ok();
         if !waiting.is_parked {
             // The call has expired or its thread has gone. If it is somehow still there, it is denied.
-            self.answer(Ticket { key, serial }, Answer::refusal(libc::EPERM as u16), table, cgroup);
+            self.answer(Ticket { key, serial }, Answer::unheard(), table, cgroup);
         }
     }
 

@@ -45,6 +45,8 @@ struct Tenant {
     holds: Holds,
     /// Notes for which the outbox had no room.
     dropped: u64,
+    /// How many of the hooks' refusals the supervisor has been told of.
+    unheard: u64,
 }
 
 impl Hub {
@@ -77,7 +79,8 @@ impl Hub {
         let mut register = || -> Result<Pass> {
             limits.write_to(&cgroup.path)?;
             let pass: Pass = Pass { sandbox: cgroup.id()?, token: hooks::random()? };
-            let sandbox: Sandbox = Sandbox { token: pass.token, uid: uid.into(), epoch: 0, lost: 0, filter };
+            let sandbox: Sandbox =
+                Sandbox { token: pass.token, uid: uid.into(), epoch: 0, lost: 0, unheard: 0, filter };
             self.hooks
                 .sandboxes
                 .insert(pass.sandbox, Plain(sandbox), 0)
@@ -85,8 +88,10 @@ impl Hub {
             Ok(pass)
         };
         let pass: Pass = register().inspect_err(|_| _ = std::fs::remove_dir(&cgroup.path))?;
-        self.tenants
-            .insert(pass.sandbox, Tenant { cgroup: cgroup.clone(), outbox, holds: Holds::default(), dropped: 0 });
+        self.tenants.insert(
+            pass.sandbox,
+            Tenant { cgroup: cgroup.clone(), outbox, holds: Holds::default(), dropped: 0, unheard: 0 },
+        );
         Ok((pass, cgroup))
     }
 
@@ -118,6 +123,7 @@ impl Hub {
                 break;
             }
         }
+        self.tell_unheard();
         let Some(tenant) = self.tenants.get(&sandbox) else { return };
         let lost: u64 = self.hooks.sandboxes.get(&sandbox, 0).map_or(0, |Plain(state)| state.lost) + tenant.dropped;
         tenant.outbox.push(&Reply::Ended(Ending { lost, memory_kills: tenant.cgroup.memory_kills() }));
@@ -142,8 +148,7 @@ impl Hub {
             } else if report.kind.is_hold()
                 && !(tenant.holds.add(&report) && tenant.outbox.backlog() < 2 * BACKLOG_LIMIT)
             {
-                self.counts.overflowed += 1;
-                tenant.holds.answer(ticket, Answer::refusal(libc::EPERM as u16), &mut self.hooks.holds, &tenant.cgroup);
+                tenant.holds.answer(ticket, Answer::unheard(), &mut self.hooks.holds, &tenant.cgroup);
             } else {
                 self.counts.holds += u64::from(report.kind.is_hold());
                 report.lost += tenant.dropped;
@@ -162,7 +167,19 @@ impl Hub {
         for tenant in self.tenants.values_mut() {
             tenant.holds.tick(&mut self.hooks.holds, &tenant.cgroup);
         }
+        self.tell_unheard();
         self.check_skipped()
+    }
+
+    fn tell_unheard(&mut self) {
+        for (sandbox, tenant) in &mut self.tenants {
+            let Ok(Plain(state)) = self.hooks.sandboxes.get(sandbox, 0) else { continue };
+            let more: u64 = state.unheard - std::mem::replace(&mut tenant.unheard, state.unheard);
+            if more > 0 {
+                self.counts.unheard += more;
+                tenant.outbox.push(&Reply::Unheard(more));
+            }
+        }
     }
 
     /// The kernel does not say whose call went unseen, so every sandbox ends.

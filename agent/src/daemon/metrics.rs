@@ -20,7 +20,7 @@ const REQUEST_BYTES: u64 = 8192;
 pub struct Counts {
     pub sandboxes: u64,
     pub holds: u64,
-    pub overflowed: u64,
+    pub unheard: u64,
     pub dropped: u64,
 }
 
@@ -47,14 +47,14 @@ async fn reply(mut stream: TcpStream, shared: &Shared) -> io::Result<()> {
 }
 
 fn page(hub: &Hub) -> String {
-    let (&Counts { sandboxes, holds, overflowed, dropped }, (running, waiting)) = (&hub.counts, hub.load());
+    let (&Counts { sandboxes, holds, unheard, dropped }, (running, waiting)) = (&hub.counts, hub.load());
     let mut page: String = String::new();
     for (name, value, help) in [
         ("sandboxes", running as u64, "Sandboxes that are running."),
         ("waiting_calls", waiting as u64, "Calls that wait for a verdict."),
         ("sandboxes_total", sandboxes, "Sandboxes started."),
         ("calls_total", holds, "Calls passed to a supervisor for a verdict."),
-        ("overflowed_calls_total", overflowed, "Calls refused because too many were waiting."),
+        ("unheard_calls_total", unheard, "Calls refused with no verdict, for lack of room or time."),
         ("dropped_events_total", dropped, "Events dropped because a supervisor did not keep up."),
     ] {
         let kind: &str = if name.ends_with("_total") { "counter" } else { "gauge" };

@@ -100,6 +100,8 @@ pub enum Reply<'a> {
     Started(Pass),
     Report(Box<Report>, &'a [u8]),
     Ended(Ending),
+    /// So many more calls were refused with no verdict.
+    Unheard(u64),
 }
 
 impl Order {
@@ -135,6 +137,7 @@ impl<'a> Reply<'a> {
             Self::Started(pass) => frame(into, 3, &[bytes_of(pass)]),
             Self::Report(report, texts) => frame(into, 4, &[bytes_of(report.as_ref()), texts]),
             Self::Ended(ending) => frame(into, 5, &[bytes_of(ending)]),
+            Self::Unheard(count) => frame(into, 6, &[bytes_of(count)]),
         }
     }
 
@@ -145,6 +148,7 @@ impl<'a> Reply<'a> {
             3 => Self::Started(take(&mut body)?),
             4 => Self::Report(Box::new(take(&mut body)?), body),
             5 => Self::Ended(take(&mut body)?),
+            6 => Self::Unheard(take(&mut body)?),
             _ => bail!("a message of the unknown kind {tag}"),
         })
     }

@@ -39,6 +39,8 @@ pub enum Event {
     Reloaded { image: ImageId, load: CallId },
     /// This many reports of routine events were dropped.
     Lost(u64),
+    /// So many calls were refused because they could not be reported.
+    Unheard(u64),
     /// The gate cannot go on, and the sandbox must end.
     Failed(anyhow::Error),
 }

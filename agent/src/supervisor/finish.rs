@@ -59,7 +59,9 @@ impl Supervisor {
     /// Logs what happened just before the end, and the calls that will now never be answered.
     fn drain(&mut self, last: Vec<Message>) -> Result<()> {
         for message in last {
-            if let Message::Gate(event @ (Event::Started { .. } | Event::Reloaded { .. } | Event::Lost(_))) = message {
+            if let Message::Gate(event) = message
+                && !matches!(event, Event::Call(_) | Event::Failed(_))
+            {
                 self.on_event(event)?;
             }
         }

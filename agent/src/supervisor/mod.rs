@@ -175,6 +175,9 @@ impl Supervisor {
                 self.images.obscure_all();
                 self.log.append(Record::Gap { lost })
             }
+            Event::Unheard(count) => self.note(format!(
+                "refused {count} call(s) with no verdict: the daemon was stopped, or had no room for more"
+            )),
             Event::Failed(error) => Err(error),
         }
     }

@@ -11,7 +11,7 @@ use super::pointer;
 use crate::{
     kernel::{
         self, Binprm, File, Pointer, Slot, Task,
-        errno::{EACCES, ENOMEM, EPERM},
+        errno::{EACCES, ENOMEM, EPERM, UNHEARD},
     },
     sandbox::{Outcome, Sandbox, THREADS, Thread, hook},
 };
@@ -41,7 +41,7 @@ fn exec(sandbox: &mut Sandbox, binprm: Binprm) -> Outcome {
     let thread: &mut Thread = sandbox.thread()?;
     (thread.exec.argument_count, thread.exec.was_held) = (binprm.argument_count(), 0);
 
-    let slot: &mut Slot = Slot::take().ok_or(EPERM)?;
+    let slot: &mut Slot = Slot::take().ok_or(UNHEARD)?;
     let invoked: Name = slot.string(Text::Named, binprm.invoked());
     slot.give_back();
     if is_unlinked || classify(sandbox, file, &invoked).contains(Class::EXEC) {
@@ -78,7 +78,7 @@ fn describe(slot: &mut Slot, file: File) {
 fn sched_process_exec(context: BtfTracePointContext) -> i32 {
     if hook(|sandbox| started(sandbox, Binprm(Pointer::new(context.arg(2)))), || ()) != 0 {
         Task::kill();
-        warn!(&context, "killed process {}: it did not start with the arguments that were judged", Task::ids().0);
+        warn!(&context, "killed process {}: it could not be shown to start with the arguments that were judged", Task::ids().0);
     }
     0
 }
@@ -88,7 +88,7 @@ fn started(sandbox: &mut Sandbox, binprm: Binprm) -> Outcome {
     let (thread, file): (&mut Thread, File) = (sandbox.thread()?, binprm.file().ok_or(EPERM)?);
     let parent: u64 = thread.heritage.image;
     (thread.heritage.sandbox, thread.heritage.image) = (sandbox.id, kernel::unique());
-    let slot: &mut Slot = sandbox.draft(Kind::STARTED).ok_or(EPERM)?;
+    let slot: &mut Slot = sandbox.draft(Kind::STARTED).ok_or(UNHEARD)?;
     slot.report.number = parent;
     describe(slot, file);
 

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     kernel::{
         File, Inode, Lookup, Slot, Task,
-        errno::{EACCES, EPERM},
+        errno::{EACCES, EPERM, UNHEARD},
     },
     marks::{self, identify},
     sandbox::{Outcome, Sandbox, Thread, hook},
@@ -59,7 +59,7 @@ fn read(sandbox: &mut Sandbox, file: File, inode: Inode) -> Outcome {
     let thread: &mut Thread = sandbox.thread()?;
     let mut class: Class = classify(sandbox, thread, &file.path().dentry.name());
     if let Some(lookup) = symlinked() {
-        let slot: &mut Slot = Slot::take().ok_or(EPERM)?;
+        let slot: &mut Slot = Slot::take().ok_or(UNHEARD)?;
         let named: Name = slot.string(Text::Named, lookup.text());
         slot.give_back();
         class |= classify(sandbox, thread, &named);

@@ -9,7 +9,7 @@ use aya_ebpf::{
 use syshold_abi::Address;
 
 use crate::{
-    kernel::{Cache, Routed, Sock, errno::EPERM},
+    kernel::{Cache, Routed, Sock, errno::UNHEARD},
     sandbox::Outcome,
 };
 
@@ -39,7 +39,7 @@ pub fn add(sock: Sock, given: &Address, real: &Address) -> Outcome {
     if real != given {
         ROUTES.insert(&Keyed { owner, address: Address { tag: BACKWARDS, ..*real } }, given);
     }
-    ROUTES.insert(&Keyed { owner, address: *given }, real).then_some(()).ok_or(EPERM)
+    ROUTES.insert(&Keyed { owner, address: *given }, real).then_some(()).ok_or(UNHEARD)
 }
 
 #[inline(always)]

@@ -25,6 +25,8 @@ pub mod errno {
     pub const ENOMEM: i32 = -12;
     pub const EACCES: i32 = -13;
     pub const ETXTBSY: i32 = -26;
+    /// Ours: there is no room for the call, or no daemon to hear of it. It is counted, and the program sees `EPERM`.
+    pub const UNHEARD: i32 = -4000;
     /// Never seen by a program: with a signal pending, the call starts again.
     pub const ERESTARTNOINTR: i32 = -513;
 }

@@ -48,6 +48,7 @@ impl Reader {
                     let sighting: Sighting<'_> = Sighting { report: &report, texts };
                     if report.kind.is_hold() { self.hold(&sighting) } else { self.note(&sighting) }
                 }
+                Reply::Unheard(count) => (self.sink)(Event::Unheard(count)),
                 Reply::Ended(ending) => {
                     self.count_lost(ending.lost);
                     return Ok(ending);

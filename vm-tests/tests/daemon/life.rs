@@ -1,26 +1,20 @@
-//! The daemon's absence, death and return. A starting daemon kills orphans, so these run one at a time, and alone.
+//! The daemon's absence, death and return.
 
 use std::{
     fs,
     os::unix::{fs::MetadataExt, process::CommandExt},
     process::Command,
-    sync::{Mutex, PoisonError},
 };
 
 use nix::sys::signal::Signal;
 use syshold_tests::{Job, PAUSE, USER, World, wait_until};
-use syshold_vm_tests::{cgroup, parked, require_ebpf};
+use syshold_vm_tests::{cgroup, parked};
+
+use crate::{alone, stop};
 
 /// Tries for ever to delete `notes.md`, also from a session of its own that ignores every signal that it can.
 const INSISTENT: &str =
     "setsid sh -c 'trap \"\" HUP INT TERM; while :; do probe unlink notes.md; done' & while :; do rm notes.md; done";
-
-fn alone(test: impl FnOnce(&World)) {
-    static TURN: Mutex<()> = Mutex::new(());
-    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-    require_ebpf();
-    test(&World::without_daemon(USER));
-}
 
 /// What `sudo` makes of the user's command.
 fn under_sudo(mut command: Command) -> Command {
@@ -33,11 +27,6 @@ fn held(world: &World) -> Job {
     let job = world.start(world.sandbox(&["--on-hold", "wait"], INSISTENT));
     parked(world, "notes.md");
     job
-}
-
-fn stop(daemon: Job) {
-    daemon.signal(Signal::SIGTERM);
-    daemon.wait().ok();
 }
 
 #[test]
@@ -124,7 +113,7 @@ fn a_stopped_daemon_means_a_refusal_and_an_ended_one_takes_its_sandboxes_along()
         job.resume();
         parked(world, "notes.md");
         stop(daemon);
-        job.wait().exits(125);
+        job.wait().exits(125).says("refused 1 call(s) with no verdict").says("the daemon is ending");
         wait_until("the sandbox to die", || world.processes().is_empty());
         assert!(world.exists("notes.md"));
     });
