@@ -326,3 +326,11 @@ fn a_saved_copy_shares_extents_where_the_file_system_can() {
     world.run(&[], "mv big moved").ok();
     world.sh("filefrag -v ~/.local/state/syshold/store/v1/objects/* | grep -q shared").ok();
 }
+
+#[test]
+fn a_run_that_was_undone_can_still_be_read() {
+    let world = World::new();
+    world.run(&[], "echo new > README.md").ok();
+    undo(&world, &[]).ok();
+    assert_has(&world.syshold(&["diff"]).ok().stdout, &["-# Demo", "+new"]);
+}

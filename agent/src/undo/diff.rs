@@ -112,7 +112,8 @@ fn describe(state: &State) -> String {
     }
 }
 
-/// A unified diff. New content is not stored, so it comes from the `present` file, if that is as the run left it.
+/// A unified diff. New content comes from the `present` file, if that is as the run left it. Otherwise a later run or
+/// an undo may have saved it.
 fn lines(name: &str, before: &State, after: &State, present: Option<&Object>, store: &Store) -> Result<String> {
     if before.file().zip(after.file()).is_some_and(|(old, new)| old.has_content_of(new)) {
         return Ok(String::new());
@@ -120,7 +121,10 @@ fn lines(name: &str, before: &State, after: &State, present: Option<&Object>, st
     let old: String = text(before, || {
         store.get(before.file().and_then(|file| file.sha256).context("its old content could not be saved")?)
     })?;
-    let new: String = text(after, || Ok(disk::read(present.context("it has changed again since the run")?)?))?;
+    let new: String = text(after, || match present {
+        Some(present) => Ok(disk::read(present)?),
+        None => (after.file().and_then(|file| store.get(file.sha256?).ok())).context("it has changed again since the run"),
+    })?;
     let diff = TextDiff::configure().timeout(EFFORT).diff_lines(&old, &new);
     Ok(diff.unified_diff().header(&format!("a/{name}"), &format!("b/{name}")).to_string())
 }
