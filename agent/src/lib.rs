@@ -2,6 +2,7 @@
 //!
 //! `ARCHITECTURE.md` is the map of these modules.
 
+mod acceptor;
 pub mod action;
 pub mod assess;
 pub mod audit;

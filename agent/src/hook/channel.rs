@@ -8,15 +8,13 @@ use std::{
     io::{BufReader, Read, Write},
     net::Shutdown,
     os::{
-        fd::AsRawFd,
         linux::net::SocketAddrExt,
         unix::{
             ffi::OsStrExt,
             net::{SocketAddr, UnixListener, UnixStream},
         },
     },
-    sync::{Arc, mpsc},
-    thread,
+    sync::mpsc,
     time::Duration,
 };
 
@@ -27,7 +25,10 @@ use nix::{
 };
 
 use super::{Claim, Moment};
-use crate::gate::{Call, Peer};
+use crate::{
+    acceptor::Acceptor,
+    gate::{Call, Peer},
+};
 
 /// Gives a sandbox the name of its abstract socket.
 pub const VARIABLE: &str = "SYSHOLD_HOOK";
@@ -36,12 +37,10 @@ pub const VARIABLE: &str = "SYSHOLD_HOOK";
 const MESSAGE_LIMIT: u64 = 32 * 1024;
 /// How long either side waits for the other. Agents wait longer than this for a hook.
 const PATIENCE: Duration = Duration::from_secs(20);
-/// The pause after a failed `accept`, which means that descriptors have run out.
-const RETRY: Duration = Duration::from_millis(100);
 
 pub struct Server {
     name: OsString,
-    listener: Arc<UnixListener>,
+    _acceptor: Acceptor,
 }
 
 /// A hook that waits for its reply, and so keeps the agent from going on until its claim is in the log.
@@ -55,19 +54,9 @@ impl Server {
     pub fn start(deliver: impl Fn(Visit) + Send + 'static) -> Result<Self> {
         let name: String = format!("syshold-hook-{:016x}", RandomState::new().hash_one(()));
         let address: SocketAddr = SocketAddr::from_abstract_name(&name)?;
-        let listener: Arc<UnixListener> =
-            Arc::new(UnixListener::bind_addr(&address).context("cannot listen for hooks")?);
-        let accepting: Arc<UnixListener> = Arc::clone(&listener);
-        thread::Builder::new().name("hooks".into()).spawn(move || {
-            for stream in accepting.incoming() {
-                match stream {
-                    Ok(stream) => drop(serve(&stream, &deliver)),
-                    Err(error) if error.raw_os_error() == Some(libc::EINVAL) => return,
-                    Err(_) => thread::sleep(RETRY),
-                }
-            }
-        })?;
-        Ok(Self { name: name.into(), listener })
+        let listener: UnixListener = UnixListener::bind_addr(&address).context("cannot listen for hooks")?;
+        let acceptor: Acceptor = Acceptor::start("hooks", listener, move |stream| drop(serve(&stream, &deliver)))?;
+        Ok(Self { name: name.into(), _acceptor: acceptor })
     }
 
     /// The value of [`VARIABLE`].
@@ -78,12 +67,6 @@ impl Server {
     /// Whether a call connects to this server, which needs no rule.
     pub fn is_reached_by(&self, call: &Call) -> bool {
         matches!(call, Call::Connect { peer: Peer::Abstract(name), .. } if *name == self.name)
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        let _ = socket::shutdown(self.listener.as_raw_fd(), socket::Shutdown::Both);
     }
 }
 

@@ -57,7 +57,11 @@ impl Desk {
 
     /// Has this command run for each hold, with the hold as JSON on its stdin. An empty one does nothing.
     pub fn notify_with(&mut self, argv: Vec<String>) {
-        self.notifier = self.lines.clone().filter(|_| !argv.is_empty()).map(|lines| Notifier::new(argv, lines));
+        self.notifier = self
+            .lines
+            .clone()
+            .filter(|_| !argv.is_empty())
+            .map(|lines| Notifier::new(argv, Arc::clone(&self.board), lines));
     }
 
     /// For the launch.
@@ -67,10 +71,11 @@ impl Desk {
 
     pub fn post(&self, hold: Hold) {
         // On the board first, so that a notify command can answer at once.
-        self.board.holds().push(hold.clone());
+        let id: HoldId = hold.id;
+        self.board.holds().push(hold);
         self.wake();
         if let Some(notifier) = &self.notifier {
-            notifier.tell(hold);
+            notifier.tell(id);
         }
     }
 

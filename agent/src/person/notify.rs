@@ -1,48 +1,82 @@
 //! Runs the policy's `notify` command for each hold.
 
 use std::{
+    collections::VecDeque,
     io::Write,
     process::{Child, Command, ExitStatus, Stdio},
-    sync::{Arc, Weak, mpsc::SyncSender},
+    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak, mpsc::SyncSender},
     thread,
 };
 
 use anyhow::{Result, ensure};
 
-use super::Hold;
+use super::{Hold, HoldId, board::Board};
 use crate::{sys::process, text::Escaped};
 
-/// Commands that may run at once, so that a flood of holds is not a flood of processes.
+/// Commands that may run at once, so that a flood of holds is not a flood of processes. Further holds wait their turn.
 const MOST_RUNNING: usize = 16;
 
-pub struct Notifier {
+pub struct Notifier(Arc<Shared>);
+
+/// Workers hold this weakly while a command runs, so a slow one does not keep the supervisor from ending.
+struct Shared {
     argv: Arc<[String]>,
-    /// Running commands hold this weakly: a slow one does not keep the supervisor from ending.
-    complaints: Arc<SyncSender<String>>,
+    board: Arc<Board>,
+    complaints: SyncSender<String>,
+    queue: Mutex<Queue>,
+}
+
+#[derive(Default)]
+struct Queue {
+    holds: VecDeque<HoldId>,
+    workers: usize,
 }
 
 impl Notifier {
     /// `argv` is not empty.
-    pub fn new(argv: Vec<String>, complaints: SyncSender<String>) -> Self {
-        Self { argv: argv.into(), complaints: Arc::new(complaints) }
+    pub fn new(argv: Vec<String>, board: Arc<Board>, complaints: SyncSender<String>) -> Self {
+        Self(Arc::new(Shared { argv: argv.into(), board, complaints, queue: Mutex::default() }))
     }
 
     /// Never blocks. The hold waits on whether or not the command works.
-    pub fn tell(&self, hold: Hold) {
-        if Arc::weak_count(&self.complaints) >= MOST_RUNNING {
-            let line: String =
-                format!("syshold: no notice of hold {}: {MOST_RUNNING} notify commands still run", hold.id);
-            let _ = self.complaints.try_send(line);
-            return;
-        }
-        let argv: Arc<[String]> = Arc::clone(&self.argv);
-        let complaints: Weak<SyncSender<String>> = Arc::downgrade(&self.complaints);
-        thread::spawn(move || {
-            if let (Err(error), Some(complaints)) = (run(&argv, &hold), complaints.upgrade()) {
-                let _ = complaints
-                    .try_send(format!("syshold: the notify command `{}` failed: {error}", Escaped::new(&argv[0])));
+    pub fn tell(&self, hold: HoldId) {
+        let mut queue: MutexGuard<'_, Queue> = self.0.queue();
+        queue.holds.push_back(hold);
+        if queue.workers < MOST_RUNNING {
+            let (argv, shared): (Arc<[String]>, Weak<Shared>) = (Arc::clone(&self.0.argv), Arc::downgrade(&self.0));
+            match thread::Builder::new().name("notify".into()).spawn(move || work(&argv, &shared)) {
+                Ok(_) => queue.workers += 1,
+                Err(error) => self.0.complain(&error.into()),
             }
-        });
+        }
+    }
+}
+
+impl Shared {
+    fn queue(&self) -> MutexGuard<'_, Queue> {
+        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The oldest hold that still waits. With none, the worker that asks has ended.
+    fn next(&self) -> Option<Hold> {
+        let mut queue: MutexGuard<'_, Queue> = self.queue();
+        let waiting = |id: HoldId| self.board.holds().iter().find(|hold| hold.id == id).cloned();
+        let hold: Option<Hold> = std::iter::from_fn(|| queue.holds.pop_front()).find_map(waiting);
+        queue.workers -= usize::from(hold.is_none());
+        hold
+    }
+
+    fn complain(&self, error: &anyhow::Error) {
+        let program: Escaped<'_> = Escaped::new(&self.argv[0]);
+        let _ = self.complaints.try_send(format!("syshold: the notify command `{program}` failed: {error}"));
+    }
+}
+
+fn work(argv: &[String], shared: &Weak<Shared>) {
+    while let Some(hold) = shared.upgrade().and_then(|shared| shared.next()) {
+        if let (Err(error), Some(shared)) = (run(argv, &hold), shared.upgrade()) {
+            shared.complain(&error);
+        }
     }
 }
 

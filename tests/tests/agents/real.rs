@@ -112,3 +112,13 @@ fn claude_on_a_terminal_hears_a_persons_no_and_goes_on() {
     assert!(world.exists("notes.md") && world.read("test.log").ends_with("hello\n"));
     assert!(agent.has_told_model("A person said no: those are my notes") && terminal.is_cooked());
 }
+
+#[test]
+#[ignore]
+fn codex_runs_no_command_in_its_own_sandbox_and_the_user_is_told_the_switch() {
+    let agent = Agent::new("codex", &["touch made"]);
+    let mut command = agent.world.launcher(&[]);
+    command.args(["codex", "exec", "--sandbox", "workspace-write", REQUEST]);
+    let ran = agent.world.start(command).wait().says("give it `--sandbox danger-full-access`");
+    assert!(agent.has_told_model("bwrap") && !agent.world.exists("made"), "{ran}");
+}

@@ -1,6 +1,6 @@
 //! The example, run as its page says.
 
-use syshold_tests::{PAUSE, World, backend};
+use syshold_tests::{PAUSE, World, backend, wait_until};
 
 use crate::checkout;
 
@@ -41,4 +41,18 @@ fn a_script_that_changes_after_the_gate_has_read_it_does_not_run() {
 
     world.sh(&format!("yes | {RUN} 3<&0 4>&1")).ok();
     assert!(world.exists("swapped"), "once the gate has read them, the new bytes run");
+}
+
+#[test]
+fn more_holds_at_once_than_reviewers_are_all_answered() {
+    let mut world = world("for file in *.log; do rm $file & done; wait\n");
+    world.sh("for n in $(seq 20); do echo $n > $n.log; done; rm -rf .git").ok();
+    // No reviewer gets on until every hold is waiting.
+    world.write("../slow/jq", "#!/bin/sh\nuntil test -e ~/go; do sleep 1; done; exec /usr/bin/jq \"$@\"\n");
+    world.add_to_path(&world.home().join("slow"));
+    let job = world.start(world.shell(&format!("chmod +x ~/slow/*; {RUN}")));
+    wait_until("20 holds", || world.holds().len() == 20);
+    world.write("../go", "");
+    job.wait().ok();
+    assert_eq!(world.sh("echo *.log").stdout, "*.log\n");
 }

@@ -2,24 +2,21 @@
 
 use std::{
     fs::{self, File},
-    os::{
-        fd::AsRawFd,
-        unix::net::{UnixListener, UnixStream},
-    },
+    os::unix::net::{UnixListener, UnixStream},
     path::PathBuf,
     sync::Arc,
     thread,
-    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
 use nix::{
-    sys::socket::{self, Shutdown, UnixCredentials, sockopt},
+    sys::socket::{self, UnixCredentials, sockopt},
     unistd,
 };
 
 use super::{LONGEST_REQUEST, Reply, Request, SUFFIX, receive, send, short_path};
 use crate::{
+    acceptor::Acceptor,
     floor,
     person::board::Board,
     state::{self, Dirs, SandboxId},
@@ -27,12 +24,10 @@ use crate::{
 };
 
 const MOST_CONNECTIONS: usize = 32;
-/// The pause after a failed `accept`, which means that descriptors have run out.
-const RETRY: Duration = Duration::from_millis(100);
 
 pub struct Server {
     path: PathBuf,
-    listener: Arc<UnixListener>,
+    _acceptor: Acceptor,
 }
 
 impl Server {
@@ -47,42 +42,30 @@ impl Server {
             fs::rename(&unnamed, &path)?;
             Ok(listener)
         };
-        let listener: Arc<UnixListener> =
-            Arc::new(listen().with_context(|| format!("cannot listen on {}", Escaped::new(&path)))?);
-        let accepting: Arc<UnixListener> = Arc::clone(&listener);
-        thread::Builder::new().name("control".into()).spawn(move || accept(&accepting, &board))?;
-        Ok(Self { path, listener })
+        let listener: UnixListener = listen().with_context(|| format!("cannot listen on {}", Escaped::new(&path)))?;
+        let connections: Arc<()> = Arc::new(());
+        let acceptor: Acceptor =
+            Acceptor::start("control", listener, move |stream| greet(stream, &board, &connections))?;
+        Ok(Self { path, _acceptor: acceptor })
     }
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.path);
-        let _ = socket::shutdown(self.listener.as_raw_fd(), Shutdown::Both);
     }
 }
 
-/// Serves each client on a thread of its own, so that a silent one delays nobody. Ends when the socket is shut down.
-fn accept(listener: &UnixListener, board: &Arc<Board>) {
-    let connections: Arc<()> = Arc::new(());
-    for stream in listener.incoming() {
-        match stream {
-            Err(error) if error.raw_os_error() == Some(libc::EINVAL) => return,
-            Err(_) => thread::sleep(RETRY),
-            Ok(stream) => match admit(&stream, Arc::strong_count(&connections) - 1) {
-                Err(error) => drop(send(&stream, Reply::Refused(error.to_string()))),
-                Ok(()) => {
-                    let (board, counted): (Arc<Board>, Arc<()>) = (Arc::clone(board), Arc::clone(&connections));
-                    let _ = thread::Builder::new().spawn(move || {
-                        let reply: Reply =
-                            serve(&stream, &board).unwrap_or_else(|error| Reply::Refused(error.to_string()));
-                        let _ = send(&stream, reply);
-                        drop(counted);
-                    });
-                }
-            },
-        }
+/// Serves each client on a thread of its own, so that a silent one delays nobody. Each holds a count of `connections`.
+fn greet(stream: UnixStream, board: &Arc<Board>, connections: &Arc<()>) {
+    if let Err(error) = admit(&stream, Arc::strong_count(connections) - 1) {
+        return drop(send(&stream, Reply::Refused(error.to_string())));
     }
+    let (board, counted): (Arc<Board>, Arc<()>) = (Arc::clone(board), Arc::clone(connections));
+    let _ = thread::Builder::new().spawn(move || {
+        let _ = send(&stream, serve(&stream, &board).unwrap_or_else(|error| Reply::Refused(error.to_string())));
+        drop(counted);
+    });
 }
 
 fn admit(stream: &UnixStream, connections: usize) -> Result<()> {
