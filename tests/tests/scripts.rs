@@ -177,8 +177,8 @@ fn the_judged_bytes_are_kept_once_under_the_digest_in_the_log() {
     world.run(&[], "echo true > a.sh; cp a.sh b.sh; sh a.sh; sh b.sh; rm a.sh b.sh").ok();
     let digest = hex::encode(Sha256::digest("true\n"));
     assert_eq!(world.log().iter().filter(|it| it["kind"] == "script" && it["sha256"] == *digest).count(), 2);
-    let kept = world.sh("cd ~/.local/state/syshold/sandboxes/*/scripts && grep -r ''").ok().stdout;
-    assert_eq!(kept, format!("{digest}:true\n"));
+    let kept = world.sh("tail -n +2 ~/.local/state/syshold/sandboxes/*/scripts").ok().stdout;
+    assert_eq!(kept, format!("{digest} 5\ntrue\n\n"));
 }
 
 #[test]

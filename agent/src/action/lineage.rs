@@ -66,7 +66,10 @@ impl Digest {
 
 impl fmt::Display for Digest {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.pad(&hex::encode(self.0))
+        // Each line of the log has a digest or two, and `hex::encode` builds its text a character at a time.
+        let mut digits: [u8; 64] = [0; 64];
+        hex::encode_to_slice(self.0, &mut digits).map_err(|_| fmt::Error)?;
+        formatter.pad(str::from_utf8(&digits).map_err(|_| fmt::Error)?)
     }
 }
 

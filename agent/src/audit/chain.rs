@@ -5,7 +5,7 @@
 
 use sha2::{Digest as _, Sha256};
 
-use crate::state::SandboxId;
+use crate::{action::Digest, state::SandboxId};
 
 const OPENING: &[u8] = br#","hash":""#;
 const CLOSING: &[u8] = br#""}"#;
@@ -41,6 +41,6 @@ impl Chain {
     }
 
     fn advance(&mut self, body: &[u8]) {
-        self.head = hex::encode(Sha256::new().chain_update(&self.head).chain_update(body).finalize());
+        self.head = Digest(Sha256::new().chain_update(&self.head).chain_update(body).finalize().into()).to_string();
     }
 }

@@ -24,6 +24,7 @@ use crate::{
 
 /// A batch of this size is written without waiting for [`Log::flush`].
 const BATCH_SIZE: usize = 256 * 1024;
+const USUAL_LINE: usize = 512;
 
 pub struct Log {
     /// Locked for as long as the run goes on.
@@ -32,6 +33,8 @@ pub struct Log {
     programs: Table,
     /// Lines that the file has not taken yet.
     batch: Vec<u8>,
+    /// The batch holds more than execs and scripts, which come too often to write each at once.
+    is_pressing: bool,
     seq: u64,
     size: u64,
     pub(super) size_limit: u64,
@@ -51,7 +54,16 @@ impl Log {
             .and_then(|file| file.lock().map(|()| file))
             .with_context(|| format!("cannot make the audit log {}", Escaped::new(&path)))?;
         let (chain, programs) = (Chain::new(id), Table::default());
-        Ok(Self { file, chain, programs, batch: Vec::new(), seq: 0, size: 0, size_limit: Self::SIZE_LIMIT })
+        Ok(Self {
+            file,
+            chain,
+            programs,
+            batch: Vec::new(),
+            is_pressing: false,
+            seq: 0,
+            size: 0,
+            size_limit: Self::SIZE_LIMIT,
+        })
     }
 
     /// Adds a record to the batch. After an error the run must end, since it could no longer be accounted for.
@@ -62,10 +74,12 @@ impl Log {
             "the audit log has reached its limit of {}",
             ByteSize(self.size_limit)
         );
+        self.is_pressing |= !matches!(record, Record::Exec(_) | Record::Script(_));
         let Ok(record) = record.convert(|lineage| Ok::<_, Infallible>(self.programs.abridge(lineage)));
         let time: String = humantime::format_rfc3339_micros(SystemTime::now().max(SystemTime::UNIX_EPOCH)).to_string();
         let entry: Entry<Vec<Mention>> = Entry { v: VERSION, seq: self.seq, time, record };
-        let mut line: Vec<u8> = serde_json::to_vec(&entry)?;
+        let mut line: Vec<u8> = Vec::with_capacity(USUAL_LINE);
+        serde_json::to_writer(&mut line, &entry)?;
         self.chain.seal(&mut line);
         line.push(b'\n');
         self.seq += 1;
@@ -80,7 +94,12 @@ impl Log {
             let written: usize = self.file.write(&self.batch).context("cannot write the audit log")?;
             self.batch.drain(..written);
         }
+        self.is_pressing = false;
         Ok(())
+    }
+
+    pub fn flush_if_pressing(&mut self) -> Result<()> {
+        if self.is_pressing { self.flush() } else { Ok(()) }
     }
 }
 

@@ -37,6 +37,8 @@ pub enum Event {
     Started { image: ImageId, parent: ImageId, pid: u32, exec: Exec },
     /// An interpreter loaded, unchanged, the file of an earlier [`Call::Load`] that had [`super::Leave::repeat`].
     Reloaded { image: ImageId, load: CallId },
+    /// An interpreter has been given these bytes with no verdict, as [`super::Watch::plain_loads_pass`] allows.
+    Loaded(Box<Passed>),
     /// This many reports of routine events were dropped.
     Lost(u64),
     /// So many calls were refused because they could not be reported.
@@ -160,6 +162,15 @@ pub struct Load {
 impl Load {
     /// A larger file is [`Unreadable::TooLarge`].
     pub const SIZE_LIMIT: u64 = 64 * 1024 * 1024;
+}
+
+/// A load that did not wait.
+#[derive(Debug)]
+pub struct Passed {
+    pub actor: Actor,
+    pub load: Load,
+    /// By these the gate counts the loads that the supervisor has yet to deal with.
+    pub ticket: Arc<()>,
 }
 
 /// Why a script's bytes could not be fixed. If the load is allowed, the interpreter reads the file as it is.

@@ -31,7 +31,7 @@ use std::{os::fd::BorrowedFd, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-pub use call::{Actor, Call, CallId, Event, Exec, ImageId, Load, Peer, Protocol, Request, Shape, Unreadable};
+pub use call::{Actor, Call, CallId, Event, Exec, ImageId, Load, Passed, Peer, Protocol, Request, Shape, Unreadable};
 pub use object::{Entry, Object};
 pub use verdict::{Leave, Marks, Place, Verdict};
 pub use watch::{Interpreter, Names, Pattern, Watch};

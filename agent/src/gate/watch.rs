@@ -17,6 +17,8 @@ pub struct Watch {
     /// Names that are code to every interpreter, whoever owns the file, whatever its type: pins and login files.
     pub pinned: Names,
     pub secrets: Names,
+    /// No rule can hold the load of a readable file whose names are neither pinned nor a secret's.
+    pub plain_loads_pass: bool,
 }
 
 impl Watch {

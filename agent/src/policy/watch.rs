@@ -20,6 +20,9 @@ const EXACT_LIMIT: usize = 256;
 /// them would otherwise close every directory, and send each new file to the supervisor.
 const DISCOVERED: Facts = Facts::OUTSIDE_PACKAGE.union(Facts::ALIAS).union(Facts::RUNS_PROGRAMS);
 
+/// Facts of which none holds for a readable script that is neither pinned nor a login file.
+const UNUSUAL_LOAD: Facts = Facts::UNREADABLE.union(Facts::PIN_CHANGED).union(Facts::LOGIN_CHANGED);
+
 const ANY_NAME: Pattern = Pattern::Around { head: Vec::new(), tail: Vec::new() };
 
 impl Policy {
@@ -42,6 +45,7 @@ impl Policy {
             code: names(coarse(&self.scripts.code).into_iter().chain(named(Kind::Script))),
             pinned: names(login_names.flat_map(|name| Glob::exact(name).coarse().collect::<Vec<Pattern>>())),
             secrets: names(coarse(&self.files.secrets).into_iter().chain(named(Kind::Read))),
+            plain_loads_pass: self.rules.holding(Kind::Script).all(|rule| rule.required().intersects(UNUSUAL_LOAD)),
         }
     }
 

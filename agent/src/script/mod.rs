@@ -74,6 +74,8 @@ pub struct Scripts {
     pins: Pins,
     login: Vec<Expected>,
     store: Store,
+    /// Whether a second load of an unchanged file is sure to be decided as the first was.
+    may_repeat: bool,
     /// Unexpected bytes that a process was allowed. Python opens its script twice, and `#!` is an exec and then a load.
     approved: HashSet<(u32, Target, Digest)>,
 }
@@ -91,8 +93,11 @@ impl Scripts {
         let login: Vec<Expected> = policy.login_files().iter().map(|path| Expected::login(path)).collect();
         let mut watch: Watch = policy.watch();
         pins.widen(&mut watch);
+        // With a pin, any file may come to stand in its place, and node opens that file by its real name.
+        watch.plain_loads_pass &= pins.is_empty();
+        let may_repeat: bool = pins.is_empty() && policy.scripts_are_uniform();
         let (workspace, store): (PathBuf, Store) = (workspace.to_owned(), Store::new(sandbox));
-        Ok(Self { policy, floor, workspace, watch, pins, login, store, approved: HashSet::new() })
+        Ok(Self { policy, floor, workspace, watch, pins, login, store, may_repeat, approved: HashSet::new() })
     }
 
     /// The policy's watch, and what the pins add to it.
@@ -142,7 +147,13 @@ impl Scripts {
         self.store.take_notes()
     }
 
-    fn load(&mut self, load: &Load, pid: u32, actor: &Program) -> Inspection {
+    /// Writes the judged bytes that are still in memory.
+    pub fn flush(&mut self) {
+        self.store.flush();
+    }
+
+    /// What [`Self::inspect`] does with a load.
+    pub fn load(&mut self, load: &Load, pid: u32, actor: &Program) -> Inspection {
         let Load { file, named, content } = load;
         let is_shell: bool = self.is_shell(actor);
         let login = self.login.iter().filter(|login| is_shell && login.shares_name(load) && login.is_source_of(load));
@@ -156,8 +167,7 @@ impl Scripts {
 
         let mut code: Code = self.compare(&file.path, content, &expected, pid);
         code.action.facts.set(Facts::OWN, file.own);
-        // With a pin, any file may come to stand in its place, and node opens that file by its real name.
-        code.repeat = code.script.is_some() && expected.is_empty() && self.pins.is_empty();
+        code.repeat = code.script.is_some() && expected.is_empty() && self.may_repeat;
         let is_main: bool = actor.argv.iter().any(|word| Path::new(word).file_name() == named.file_name());
         match content {
             Ok(bytes) => {
@@ -210,7 +220,7 @@ impl Scripts {
         Code { action, opaque: script.is_none(), script, repeat: false, details }
     }
 
-    fn keep(&mut self, code: &Code, bytes: &Arc<[u8]>) {
+    fn keep(&mut self, code: &Code, bytes: &[u8]) {
         if let Some(script) = code.script.as_ref().filter(|script| !self.is_secret(&script.path)) {
             self.store.put(script.sha256, bytes);
         }

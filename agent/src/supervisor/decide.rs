@@ -61,8 +61,7 @@ impl Supervisor {
         if let Some(code) = code {
             // A secret that is loaded must be seen each time if its reading could be held.
             let reads_freely: bool = case.actions.len() == 1 || case.leave.marks.contains(Marks::READ);
-            case.leave.repeat =
-                code.repeat && reads_freely && case.tier() < Tier::Judge && self.policy.scripts_are_uniform();
+            case.leave.repeat = code.repeat && reads_freely && case.tier() < Tier::Judge;
             case.add_code(code);
         }
         // Whoever is asked should know at once that a yes could not be taken back, and it must not be a model.

@@ -66,6 +66,7 @@ impl Supervisor {
             }
         }
         self.calls(|_| true).into_iter().try_for_each(|call| self.abandon(call))?;
+        self.scripts.flush();
         self.pass_on_notes()
     }
 

@@ -1,9 +1,13 @@
 //! The tree of programs that have started in a sandbox. A lineage is the path from its root to one of them.
 
-use std::{collections::HashMap, ffi::OsString, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    ffi::OsString,
+    sync::Arc,
+};
 
 use crate::{
-    action::{Lineage, Program, Script},
+    action::{Digest, Lineage, Program, Script},
     gate::{Exec, ImageId},
 };
 
@@ -14,6 +18,8 @@ pub struct Images(HashMap<ImageId, Image>);
 struct Image {
     parent: ImageId,
     program: Arc<Program>,
+    /// Those of the program's scripts, of which there may be thousands.
+    digests: HashSet<Digest>,
 }
 
 impl Images {
@@ -27,13 +33,18 @@ impl Images {
             let inherited: Vec<OsString> = names.iter().filter(|name| !program.names.contains(name)).cloned().collect();
             program.names.splice(..0, inherited);
         }
-        self.0.insert(image, Image { parent, program: Arc::new(program) });
+        self.0.insert(image, Image { parent, program: Arc::new(program), digests: HashSet::new() });
+    }
+
+    pub fn program(&self, image: ImageId) -> Option<&Program> {
+        self.0.get(&image).map(|image| image.program.as_ref())
     }
 
     /// Adds a script to an image's evidence, and says whether it is new there.
     pub fn load(&mut self, image: ImageId, script: &Script) -> bool {
-        let Some(Image { program, .. }) = self.0.get_mut(&image) else { return false };
-        let is_new: bool = !program.scripts.iter().any(|known| known.sha256 == script.sha256 && known == script);
+        let Some(Image { program, digests, .. }) = self.0.get_mut(&image) else { return false };
+        let is_same = |known: &Script| known.sha256 == script.sha256 && known.path == script.path;
+        let is_new: bool = digests.insert(script.sha256) || !program.scripts.iter().any(is_same);
         if is_new {
             Arc::make_mut(program).scripts.push(script.clone());
         }
@@ -95,7 +106,6 @@ pub fn is_step(lineage: &Lineage) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::action::Digest;
 
     fn chain(pids: &[u32]) -> Images {
         let mut images = Images::default();

@@ -53,17 +53,17 @@ use crate::{
     assess::Assessor,
     audit::{self, Judgement, Log, Record},
     floor::{Exit, Running},
-    gate::{CallId, Event, Exec, Gate, ImageId},
+    gate::{CallId, Event, Exec, Gate, ImageId, Passed},
     hook::Visit,
     net::Resolved,
     person::{Answer, Desk, HoldId},
     policy::Policy,
-    script::{Code, Scripts},
+    script::{Code, Inspection, Scripts},
     state::SandboxId,
     undo::Recorder,
 };
 
-/// How often deadlines are checked, and waiting callers looked after.
+/// How often deadlines are checked, routine records written, and waiting callers looked after.
 const TICK: Duration = Duration::from_millis(100);
 
 /// All that can wake the supervisor.
@@ -124,7 +124,7 @@ impl Supervisor {
             let message: Option<Message> = match inbox.try_recv() {
                 Ok(message) => Some(message),
                 Err(_) => {
-                    self.log.flush()?;
+                    self.log.flush_if_pressing()?;
                     inbox.recv_timeout(TICK).ok()
                 }
             };
@@ -132,6 +132,8 @@ impl Supervisor {
             if last_tick.elapsed() >= TICK {
                 self.count_time(std::mem::replace(&mut last_tick, Instant::now()).elapsed())?;
                 self.expire()?;
+                self.scripts.flush();
+                self.log.flush()?;
             }
             self.consult_judge()?;
             self.pass_on_notes()?;
@@ -171,6 +173,7 @@ impl Supervisor {
                     Ok(())
                 }
             },
+            Event::Loaded(passed) => self.on_passed_load(&passed),
             Event::Lost(lost) => {
                 self.images.obscure_all();
                 self.log.append(Record::Gap { lost })
@@ -190,6 +193,13 @@ impl Supervisor {
         );
         let Exec { path: exe, argv, argv_cut, .. } = exec;
         self.log.append(Record::Exec(audit::Exec { image: image.0, parent: parent.0, pid, exe, argv, argv_cut }))
+    }
+
+    fn on_passed_load(&mut self, Passed { actor, load, .. }: &Passed) -> Result<()> {
+        match self.scripts.load(load, actor.pid, self.images.program(actor.image).unwrap_or(&Program::default())) {
+            Inspection::Code(code) => self.add_code(actor.image, &code),
+            Inspection::NotCode | Inspection::Refuse(_) => Ok(()),
+        }
     }
 
     fn add_code(&mut self, image: ImageId, code: &Code) -> Result<()> {

@@ -164,6 +164,12 @@ pub fn remove_xattr(path: &str, name: &CStr) -> Result<()> {
     Errno::result(path.with_nix_path(|path| unsafe { libc::removexattr(path.as_ptr(), name.as_ptr()) })?).map(drop)
 }
 
+/// Whether this is the first thread of a process that we may signal. No signal is sent.
+pub fn leads_process(tid: Pid) -> bool {
+    // SAFETY: the call takes no pointer.
+    unsafe { libc::syscall(libc::SYS_tgkill, tid.as_raw(), tid.as_raw(), 0) == 0 }
+}
+
 pub fn signal_thread(pid: Pid, tid: Pid, signal: Signal) -> Result<()> {
     // SAFETY: the call takes no pointer.
     Errno::result(unsafe { libc::syscall(libc::SYS_tgkill, pid.as_raw(), tid.as_raw(), signal as c_int) }).map(drop)

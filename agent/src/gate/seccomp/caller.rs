@@ -4,6 +4,7 @@
 //! sandbox's, so a stale id never reaches an outsider.
 
 use std::{
+    cell::RefCell,
     ffi::OsString,
     fs::File,
     io::{IoSlice, IoSliceMut, Read},
@@ -25,7 +26,7 @@ use nix::{
     unistd::Pid,
 };
 
-use super::node::errno_of;
+use super::node::{HANDLE, errno_of};
 use crate::sys::{notify, process};
 
 const PAGE: usize = 4096;
@@ -34,6 +35,17 @@ const FIRST_READ: usize = 256;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Caller(pub Pid);
+
+/// A thread's directory in `/proc`. Most calls come from the thread that made the one before.
+struct ProcEntry {
+    tid: Pid,
+    directory: OwnedFd,
+    status: Option<OwnedFd>,
+}
+
+thread_local! {
+    static LATEST: RefCell<Option<ProcEntry>> = const { RefCell::new(None) };
+}
 
 impl Caller {
     pub fn read(self, address: u64, into: &mut [u8]) -> Result<()> {
@@ -90,14 +102,25 @@ impl Caller {
     /// The caller's very descriptor, with its flags and offset shared.
     pub fn descriptor(self, descriptor: RawFd) -> Result<OwnedFd> {
         match notify::copy_thread_descriptor(self.0, descriptor) {
-            Err(Errno::EINVAL) => process::copy_descriptor(self.status()?.pid()?, descriptor),
+            Err(Errno::EINVAL) => process::copy_descriptor(self.pid()?, descriptor),
             copied => copied,
         }
     }
 
     /// Opens one of the thread's files in `/proc`.
     pub fn open(self, name: &str, flags: OFlag) -> Result<OwnedFd> {
-        fcntl::open(format!("/proc/{}/{name}", self.0).as_str(), flags | OFlag::O_CLOEXEC, Mode::empty())
+        self.in_proc(|entry| fcntl::openat(&entry.directory, name, flags | OFlag::O_CLOEXEC, Mode::empty()))
+    }
+
+    fn in_proc<T>(self, look: impl Fn(&mut ProcEntry) -> Result<T>) -> Result<T> {
+        LATEST.with_borrow_mut(|latest| {
+            // An entry stays with the thread that it was opened for, and fails once another has its id.
+            if let Some(Ok(found)) = latest.as_mut().filter(|entry| entry.tid == self.0).map(&look) {
+                return Ok(found);
+            }
+            let directory: OwnedFd = fcntl::open(format!("/proc/{}", self.0).as_str(), HANDLE, Mode::empty())?;
+            look(latest.insert(ProcEntry { tid: self.0, directory, status: None }))
+        })
     }
 
     /// Up to `limit` bytes of one of the thread's files in `/proc`, which gives all that fits in one read.
@@ -109,7 +132,18 @@ impl Caller {
     }
 
     pub fn status(self) -> Result<Status> {
-        self.report("status", 4 * PAGE).map(Status)
+        self.in_proc(|ProcEntry { directory, status, .. }| {
+            let open = || fcntl::openat(directory, "status", OFlag::O_CLOEXEC, Mode::empty());
+            let file: OwnedFd = status.take().map_or_else(open, Ok)?;
+            let mut text: Vec<u8> = vec![0; 4 * PAGE];
+            let length: usize = uio::pread(status.insert(file), &mut text, 0)?;
+            text.truncate(length);
+            Ok(Status(text))
+        })
+    }
+
+    pub fn pid(self) -> Result<Pid> {
+        if notify::leads_process(self.0) { Ok(self.0) } else { self.status()?.pid() }
     }
 
     pub fn kin(self) -> Result<Kin> {

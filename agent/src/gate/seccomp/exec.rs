@@ -104,7 +104,7 @@ impl Turn<'_> {
     }
 
     fn start(&mut self, id: ImageId, attempt: &Attempt) -> Result<(), Stop> {
-        let (pid, shared): (Pid, _) = (self.caller.status()?.pid()?, self.shared);
+        let (pid, shared): (Pid, _) = (self.caller.pid()?, self.shared);
         let (exec, is_as_judged): (Exec, bool) = self.observe(attempt)?;
         let has_watched_interpreter: bool = exec.interpreter.as_ref().is_some_and(|path| is_named(&shared.watch, path));
         // It is too late for an errno, but the program has not yet made a call that matters.

@@ -13,31 +13,20 @@ use nix::{
     fcntl::{self, FcntlArg, OFlag, SealFlag},
     sys::{
         memfd::{self, MFdFlags},
-        stat::Mode,
         statfs::{PROC_SUPER_MAGIC, SYSFS_MAGIC},
     },
 };
 
 use super::{
-    ledger::Identity,
-    lock,
     node::{self, Found, Node, errno_of},
     resolve::Route,
     turn::{Stop, Turn},
 };
-use crate::{
-    action::Digest,
-    gate::{Call, CallId, Event, Load, Marks, Object, Unreadable},
-};
+use crate::gate::{Call, Event, Leave, Load, Marks, Passed, Unreadable, Watch};
 
-/// A load that may repeat. Pins go by path, so both paths are part of it.
-#[derive(PartialEq, Eq, Hash)]
-pub struct Loaded {
-    file: Identity,
-    path: PathBuf,
-    named: PathBuf,
-    digest: Digest,
-}
+/// Loads that do not wait for the supervisor hold memory until it has seen them. So many may, each of up to this size.
+const PASSING_LIMIT: usize = 64;
+const PASSING_SIZE: usize = 256 * 1024;
 
 impl Turn<'_> {
     /// Whether the caller, opening this file by these names to read it, loads code.
@@ -60,34 +49,36 @@ impl Turn<'_> {
     pub fn load(&mut self, route: &Route, found: &Found, flags: OFlag) -> Result<Option<OwnedFd>, Stop> {
         let (file, image, shared) = (&found.file, self.image, self.shared);
         let content: Result<Arc<[u8]>, Unreadable> = if file.metadata.is_file() {
-            read(file.open(flags - OFlag::O_DIRECT)?.into())
+            read(file.open(flags - OFlag::O_DIRECT)?.into(), file.metadata.len())
         } else {
             Err(Unreadable::NotRegular)
         };
         let bytes: Option<Arc<[u8]>> = content.as_ref().ok().cloned();
-        let (path, named): (PathBuf, PathBuf) = (found.path()?, route.named()?);
-        let key: Option<Loaded> = bytes.as_ref().map(|bytes| Loaded {
-            file: Identity::of(file),
-            path: path.clone(),
-            named: named.clone(),
-            digest: Digest::of(bytes),
-        });
-        let earlier: Option<CallId> = key.as_ref().and_then(|key| lock(&shared.loads).get(key).copied());
-        match earlier {
-            Some(load) if !self.is_unread_secret(route, found)? => (shared.sink)(Event::Reloaded { image, load }),
-            _ => {
-                let object: Object = self.object(file, path);
-                let (id, leave) = self.ask_numbered(Call::Load(Load { file: object, named, content }))?;
-                self.ledger().add_marks(file, leave.marks & Marks::READ, image);
-                lock(&shared.loads).extend(key.filter(|_| leave.repeat).map(|key| (key, id)));
-            }
+        let load: Load = Load { file: self.object(file, found.path()?), named: route.named()?, content };
+        if self.may_pass(&load) {
+            let passed: Passed = Passed { actor: self.actor()?, load, ticket: Arc::clone(&shared.passing) };
+            (shared.sink)(Event::Loaded(Box::new(passed)));
+        } else {
+            let leave: Leave = self.ask(Call::Load(load))?;
+            self.ledger().add_marks(file, leave.marks & Marks::READ, image);
         }
         Ok(bytes.map(|bytes| sealed_copy(&bytes, &file.metadata, flags).map_err(errno_of)).transpose()?)
     }
+
+    /// Whether the verdict is known beforehand. Events keep their order, so the digest is in the lineage before the
+    /// script can cause anything that is judged.
+    fn may_pass(&self, Load { file, named, content }: &Load) -> bool {
+        let watch: &Watch = &self.shared.watch;
+        let is_watched = |name: &OsStr| watch.pinned.matches(name) || watch.secrets.matches(name);
+        watch.plain_loads_pass
+            && content.as_ref().is_ok_and(|bytes| bytes.len() <= PASSING_SIZE)
+            && Arc::strong_count(&self.shared.passing) <= PASSING_LIMIT
+            && ![&file.path, named].iter().filter_map(|path| path.file_name()).any(is_watched)
+    }
 }
 
-fn read(file: File) -> Result<Arc<[u8]>, Unreadable> {
-    let size: u64 = file.metadata()?.len();
+/// `size` is what the file had a moment ago.
+fn read(file: File, size: u64) -> Result<Arc<[u8]>, Unreadable> {
     if size > Load::SIZE_LIMIT {
         return Err(Unreadable::TooLarge);
     }
@@ -103,8 +94,7 @@ fn sealed_copy(bytes: &[u8], original: &Metadata, flags: OFlag) -> io::Result<Ow
     let seals: SealFlag =
         SealFlag::F_SEAL_WRITE | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_SEAL;
     fcntl::fcntl(&copy, FcntlArg::F_ADD_SEALS(seals))?;
-    let reading: OwnedFd =
-        fcntl::open(node::pinned(&copy).as_str(), flags & OFlag::O_NONBLOCK | OFlag::O_CLOEXEC, Mode::empty())?;
+    let reading: OwnedFd = node::reopen(&copy, flags & OFlag::O_NONBLOCK)?;
     copy.set_times(FileTimes::new().set_accessed(original.accessed()?).set_modified(original.modified()?))?;
     // Where `vm.memfd_noexec` is set, a copy cannot have the bits for executing.
     let _ = copy.set_permissions(original.permissions());

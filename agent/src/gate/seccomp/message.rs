@@ -105,7 +105,7 @@ impl Control {
                 }
             }
             ([libc::SOL_SOCKET, libc::SCM_CREDENTIALS], [pid, ..]) => {
-                if i32::from_ne_bytes(*pid) != caller.status()?.pid()?.as_raw() {
+                if i32::from_ne_bytes(*pid) != caller.pid()?.as_raw() {
                     return Err(Errno::EPERM);
                 }
                 *pid = std::process::id().to_ne_bytes();

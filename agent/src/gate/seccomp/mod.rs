@@ -50,11 +50,7 @@ use anyhow::{Context, Result, ensure};
 use nix::{
     errno::Errno,
     sched::{self, CloneFlags},
-    sys::{
-        resource::{Resource, getrlimit, setrlimit},
-        signal::SigSet,
-        utsname,
-    },
+    sys::{signal::SigSet, utsname},
     unistd,
 };
 
@@ -66,7 +62,7 @@ use crate::{
         process,
     },
 };
-use {crew::Crew, devices::Terminals, exec::Images, ledger::Ledger, load::Loaded, node::Node, peers::Peers};
+use {crew::Crew, devices::Terminals, exec::Images, ledger::Ledger, node::Node, peers::Peers};
 
 /// For the start-up line and `doctor`.
 pub const WEAKER_POINTS: &[&str] = &["rules on exec are advisory", "a signal can interrupt a trapped call"];
@@ -107,9 +103,6 @@ pub fn start(launch: Launch, watch: &Watch, sink: Sink) -> Result<(Box<dyn Gate>
     if let Some(cgroup) = &gate.cgroup {
         cgroup.add(paused.pid())?;
     }
-    // Each call that waits holds a few descriptors. The command has been forked, and keeps the limit that it had.
-    let (_, most): (u64, u64) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
     Ok((Box::new(gate), paused.release()?))
 }
 
@@ -128,7 +121,8 @@ struct Shared {
     questions: Mutex<HashMap<CallId, Question>>,
     ledger: Mutex<Ledger>,
     images: Mutex<Images>,
-    loads: Mutex<HashMap<Loaded, CallId>>,
+    /// Each load that has passed and is still in the sink has a clone.
+    passing: Arc<()>,
     peers: Mutex<Peers>,
     terminals: Mutex<Terminals>,
 }
@@ -161,7 +155,7 @@ impl Shared {
             questions: Mutex::default(),
             ledger: Mutex::default(),
             images: Mutex::default(),
-            loads: Mutex::default(),
+            passing: Arc::default(),
             peers: Mutex::default(),
             terminals: Mutex::new(Terminals(terminal.into_iter().collect())),
         };

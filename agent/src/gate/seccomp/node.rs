@@ -9,7 +9,7 @@ use std::{
         unix::{ffi::OsStrExt, fs::MetadataExt},
     },
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use nix::{
@@ -28,9 +28,18 @@ pub fn errno_of(error: io::Error) -> Errno {
     error.raw_os_error().map_or(Errno::EIO, Errno::from_raw)
 }
 
-/// A path that leads to what one of our descriptors names, and stops there even if that is a symlink.
-pub fn pinned(descriptor: &impl AsRawFd) -> String {
-    format!("/proc/self/fd/{}", descriptor.as_raw_fd())
+/// Our descriptors in `/proc`. Most calls look one up, and that is quicker from here than from the root.
+fn descriptors() -> Result<&'static OwnedFd> {
+    static DIRECTORY: OnceLock<OwnedFd> = OnceLock::new();
+    match DIRECTORY.get() {
+        Some(directory) => Ok(directory),
+        None => fcntl::open("/proc/self/fd", HANDLE, Mode::empty()).map(|opened| DIRECTORY.get_or_init(|| opened)),
+    }
+}
+
+/// Opens anew what one of our descriptors names.
+pub fn reopen(descriptor: &impl AsRawFd, flags: OFlag) -> Result<OwnedFd> {
+    fcntl::openat(descriptors()?, &*descriptor.as_raw_fd().to_string(), flags | OFlag::O_CLOEXEC, Mode::empty())
 }
 
 #[derive(Clone, Debug)]
@@ -47,21 +56,22 @@ impl Node {
     }
 
     pub fn behind(descriptor: &impl AsRawFd) -> Result<Self> {
-        Self::new(fcntl::open(pinned(descriptor).as_str(), HANDLE, Mode::empty())?)
+        Self::new(reopen(descriptor, HANDLE)?)
     }
 
     pub fn child(&self, name: &OsStr, flags: OFlag) -> Result<Self> {
         Self::new(fcntl::openat(&self.handle, name, HANDLE | flags, Mode::empty())?)
     }
 
+    /// A path that leads to this very file, and stops there even if it is a symlink.
     pub fn pinned(&self) -> String {
-        pinned(&self.handle)
+        format!("/proc/self/fd/{}", self.handle.as_raw_fd())
     }
 
     /// Opens the file in earnest. The kernel checks its mode and Landlock's rules as for any open.
     pub fn open(&self, flags: OFlag) -> Result<OwnedFd> {
         let flags: OFlag = flags - (OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_NOFOLLOW);
-        fcntl::open(self.pinned().as_str(), flags | OFlag::O_CLOEXEC | OFlag::O_NOCTTY, Mode::empty())
+        reopen(&self.handle, flags | OFlag::O_NOCTTY)
     }
 
     pub fn is(&self, other: &Metadata) -> bool {
@@ -91,7 +101,7 @@ impl Node {
     }
 
     fn short_path(&self) -> Result<PathBuf> {
-        let path: OsString = fcntl::readlink(self.pinned().as_str())?;
+        let path: OsString = fcntl::readlinkat(descriptors()?, &*self.handle.as_raw_fd().to_string())?;
         let is_named_so = || Path::new(&path).symlink_metadata().is_ok_and(|named| self.is(&named));
         Ok(match path.as_bytes().strip_suffix(b" (deleted)") {
             Some(former) if !is_named_so() => OsStr::from_bytes(former).into(),

@@ -45,16 +45,21 @@ impl Turn<'_> {
         Ok(Reply::Descriptor { file, close_on_exec: flags.contains(OFlag::O_CLOEXEC) })
     }
 
-    /// The short way for most opens: to read a regular file that is neither code nor a secret.
-    fn open_plainly(&mut self, route: &Route, flags: OFlag) -> nix::Result<Option<OwnedFd>> {
+    /// The short way for most opens: to read a regular file that is no secret, with no symlink on the way.
+    fn open_plainly(&mut self, route: &Route, flags: OFlag) -> Result<Option<OwnedFd>, Stop> {
         if flags.intersects(WRITING | OFlag::O_CREAT) || self.shared.watch.secrets.matches(route.name()) {
             return Ok(None);
         }
-        match route.plain()? {
-            Some(file) if file.metadata.is_file() && !self.is_code(&file, &[route.name()], || file.path())? => {
-                file.open(flags).map(Some)
-            }
-            _ => Ok(None),
+        let Some(file) = route.plain()?.filter(|file| file.metadata.is_file()) else { return Ok(None) };
+        let found: Found = Found { file, spot: None };
+        // A file's path can be read back only up to `PATH_MAX`; past that, only through its directory.
+        let copy: Result<Option<OwnedFd>, Stop> = match self.is_code(&found.file, &[route.name()], || found.path()) {
+            Ok(true) => self.load(route, &found, flags),
+            is_code => is_code.map(|_| None).map_err(Stop::from),
+        };
+        match copy {
+            Err(Stop::Fail(Errno::ENAMETOOLONG)) => Ok(None),
+            copy => Ok(Some(copy?.map_or_else(|| found.file.open(flags), Ok)?)),
         }
     }
 
@@ -140,7 +145,7 @@ impl Turn<'_> {
         Ok(opened)
     }
 
-    pub fn is_unread_secret(&mut self, route: &Route, found: &Found) -> nix::Result<bool> {
+    fn is_unread_secret(&mut self, route: &Route, found: &Found) -> nix::Result<bool> {
         let (secrets, image) = (&self.shared.watch.secrets, self.image);
         Ok((secrets.matches(route.name()) || secrets.matches(&found.name()?))
             && !self.ledger().is_own(&found.file)

@@ -189,7 +189,7 @@ impl Walk {
     /// What a symlink says to the caller. `None` for one in `/proc` that leads straight to a file.
     fn target(&self, spot: &Spot, link: &Node) -> Result<Option<OsString>> {
         if link.is_on(PROC_SUPER_MAGIC)? {
-            let pid = || self.caller.status()?.pid();
+            let pid = || self.caller.pid();
             match spot.name.as_bytes() {
                 _ if spot.directory.metadata.ino() != PROC_ROOT_INODE => return Ok(None),
                 b"self" => return Ok(Some(pid()?.to_string().into())),

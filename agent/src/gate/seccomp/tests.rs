@@ -42,7 +42,7 @@ struct Report {
     calls: Vec<String>,
     /// Each image as the chain of first arguments that leads to it.
     started: Vec<String>,
-    reloads: usize,
+    passed: Vec<String>,
 }
 
 /// Runs a script, which must succeed, in a directory that holds the files `old` and `secret`.
@@ -62,13 +62,15 @@ fn run(script: &str, mut decide: impl FnMut(&str, &Path) -> Verdict) -> Report {
         exec: names(&["uname"]),
         interpreters: vec![Interpreter { name: Pattern::Exact(b"sh".to_vec()), opens_only_code: true }],
         secrets: names(&["secret"]),
+        pinned: names(&["old"]),
+        plain_loads_pass: true,
         ..Watch::default()
     };
     let (sender, events) = mpsc::channel();
     let ending = sender.clone();
     let (mut gate, running) = start(launch, &watch, Arc::new(move |event| _ = sender.send(Some(event)))).unwrap();
     let exit = thread::spawn(move || (running.wait().unwrap(), ending.send(None)).0);
-    let mut report = Report { calls: Vec::new(), started: Vec::new(), reloads: 0 };
+    let mut report = Report { calls: Vec::new(), started: Vec::new(), passed: Vec::new() };
     let mut chains = HashMap::new();
     while let Some(event) = events.recv().unwrap() {
         match event {
@@ -82,7 +84,7 @@ fn run(script: &str, mut decide: impl FnMut(&str, &Path) -> Verdict) -> Report {
                 chains.insert(image, format!("{above}{}", exec.argv[0].display()));
                 report.started.push(chains[&image].clone());
             }
-            Event::Reloaded { .. } => report.reloads += 1,
+            Event::Loaded(passed) => report.passed.push(name(&passed.load.file.path)),
             other => panic!("{other:?}"),
         }
     }
@@ -146,7 +148,16 @@ fn an_interpreter_reads_the_bytes_that_were_judged() {
             fs::write(top.join("old"), "echo swapped\n").unwrap();
             allow()
         });
-    assert_eq!((report.calls, report.reloads), (vec!["load old".to_owned(); 2], 1));
+    assert_eq!(report.calls, ["load old"; 3]);
+}
+
+#[test]
+fn only_a_small_script_with_no_watched_name_loads_without_a_verdict() {
+    let script = "echo : >plain; ln -s old link; yes : | head -200000 >large
+        for name in plain link large secret; do sh $name >/dev/null 2>&1 || :; done";
+    let report = run(script, |_, _| allow());
+    assert_eq!(report.calls, ["create plain", "load old", "load large", "load secret"]);
+    assert_eq!(report.passed, ["plain"]);
 }
 
 #[test]

@@ -93,7 +93,7 @@ impl Turn<'_> {
         let result: Result<usize, Stop> =
             self.transmit(socket, &to.bytes, parts, &control.bytes, flags & !libc::MSG_ZEROCOPY);
         if result == Err(Errno::EPIPE.into()) && flags & libc::MSG_NOSIGNAL == 0 && socket.kind == libc::SOCK_STREAM {
-            notify::signal_thread(self.caller.status()?.pid()?, self.caller.0, Signal::SIGPIPE)?;
+            notify::signal_thread(self.caller.pid()?, self.caller.0, Signal::SIGPIPE)?;
         }
         result
     }

@@ -9,7 +9,7 @@ use std::{
     sync::{
         Arc, MutexGuard,
         atomic::Ordering,
-        mpsc::{self, RecvTimeoutError},
+        mpsc::{self, Receiver, RecvTimeoutError},
     },
     time::Duration,
 };
@@ -36,6 +36,8 @@ use crate::{
 
 /// The kernel turns this into a restart or into `EINTR`, as the signal's handler asks.
 const ERESTARTSYS: i64 = 512;
+/// Policy answers within this time, and for so short a wait the seat is not worth handing on.
+const QUICK_ANSWER: Duration = Duration::from_millis(1);
 /// How often a thread that waits for a verdict makes sure that its caller does too.
 const LIVENESS_CHECK: Duration = Duration::from_secs(1);
 
@@ -146,35 +148,41 @@ impl<'a> Turn<'a> {
 
     /// Waits for the supervisor to allow a call.
     pub fn ask(&mut self, call: Call) -> Result<Leave, Stop> {
-        self.ask_numbered(call).map(|(_, leave)| leave)
-    }
-
-    pub fn ask_numbered(&mut self, call: Call) -> Result<(CallId, Leave), Stop> {
-        let [pid, tid] = [self.caller.status()?.pid()?, self.caller.0].map(|id| id.as_raw().cast_unsigned());
-        self.ensure_waiting()?;
-        self.step_aside()?;
+        let actor: Actor = self.actor()?;
+        self.ledger = None;
         let id: CallId = CallId(self.shared.next_call.fetch_add(1, Ordering::Relaxed));
         let (answer, answered) = mpsc::sync_channel::<Verdict>(1);
         lock(&self.shared.questions).insert(id, Question { notification: self.call.id, answer });
-        (self.shared.sink)(Event::Call(Box::new(Request { id, actor: Actor { pid, tid, image: self.image }, call })));
-        let verdict: Option<Verdict> = loop {
-            match answered.recv_timeout(LIVENESS_CHECK) {
-                Err(RecvTimeoutError::Timeout) if self.ensure_waiting().is_ok() => {}
-                verdict => break verdict.ok(),
-            }
-        };
+        (self.shared.sink)(Event::Call(Box::new(Request { id, actor, call })));
+        let verdict: nix::Result<Verdict> = self.await_verdict(&answered);
         lock(&self.shared.questions).remove(&id);
         self.ensure_waiting()?;
-        match verdict.unwrap_or(Verdict::Refuse(Errno::EPERM)) {
+        match verdict? {
             Verdict::Allow(leave) => {
                 if leave.forget {
                     self.ledger().forget();
                 }
-                Ok((id, leave))
+                Ok(leave)
             }
             Verdict::Refuse(errno) => Err(errno.into()),
             Verdict::Again => Err(Stop::Again),
         }
+    }
+
+    fn await_verdict(&mut self, answered: &Receiver<Verdict>) -> nix::Result<Verdict> {
+        let mut patience: Duration = QUICK_ANSWER;
+        loop {
+            match answered.recv_timeout(patience) {
+                Err(RecvTimeoutError::Timeout) => self.ensure_waiting().and_then(|()| self.step_aside())?,
+                verdict => return verdict.map_err(|_| Errno::EPERM),
+            }
+            patience = LIVENESS_CHECK;
+        }
+    }
+
+    pub fn actor(&self) -> nix::Result<Actor> {
+        let [pid, tid] = [self.caller.pid()?, self.caller.0].map(|id| id.as_raw().cast_unsigned());
+        self.ensure_waiting().map(|()| Actor { pid, tid, image: self.image })
     }
 
     pub fn object(&mut self, file: &Node, path: PathBuf) -> Object {
