@@ -106,14 +106,9 @@ fn sixty_four_threads_each_get_their_own_verdict() {
     let job = world.start(world.sandbox(&["--on-hold", "wait", "--policy", &policy], "probe threads 64"));
 
     let is_approved = |number: &usize| number.is_multiple_of(3);
-    let mut answered = BTreeSet::new();
-    while answered.len() < 64 {
-        world.hold("many/");
-        for hold in world.holds() {
-            let number: usize = hold["target"].as_str().unwrap().rsplit('/').next().unwrap().parse().unwrap();
-            assert!(answered.insert(number), "asked twice about {number}");
-            world.answer(if is_approved(&number) { "approve" } else { "deny" }, &hold, &[]).ok();
-        }
+    for hold in wait_for("64 holds at once", || Some(world.holds()).filter(|holds| holds.len() == 64)) {
+        let number: usize = hold["target"].as_str().unwrap().rsplit('/').next().unwrap().parse().unwrap();
+        world.answer(if is_approved(&number) { "approve" } else { "deny" }, &hold, &[]).ok();
     }
     let succeeded: BTreeSet<usize> = job.wait().ok().stdout.lines().map(|line| line.parse().unwrap()).collect();
     let gone: BTreeSet<usize> = (0..64).filter(|number| !world.exists(format!("many/{number}"))).collect();

@@ -65,24 +65,27 @@ impl Slot {
 
     /// Writes the first argument, and gives the offset at which it starts.
     #[inline(always)]
-    pub fn title(&mut self, list: u64) -> u64 {
+    pub fn title(&mut self, address: u64) -> u64 {
         self.text(Text::Title, Traits::ARGUMENTS_CUT, |slot| {
-            slot.cut |= u32::from(!slot.push_user_string(Task::argument(list, 0), TITLE_LIMIT));
+            slot.cut |= u32::from(!slot.push_user_string(address, TITLE_LIMIT));
         })
     }
 
-    /// Writes the arguments from `first` up to `count`, and gives the offset at which they start. The first two
-    /// registers are left with the bounds of the first argument that is no option.
+    /// Writes `count` arguments, and gives the offset at which they start. At `address` are pointers to them if
+    /// `are_listed`, and otherwise their text. The first two registers are left with the bounds of the first argument that
+    /// is no option.
     #[inline(never)]
-    pub fn arguments(&mut self, list: u64, first: u32, count: u32) -> u64 {
+    pub fn arguments(&mut self, address: u64, count: u32, are_listed: bool) -> u64 {
         self.text(Text::Arguments, Traits::ARGUMENTS_CUT, |slot| {
-            slot.registers = [0, 0, slot.end + Report::ARGUMENTS_LIMIT as u64 - 1, list + 8 * u64::from(first)];
-            kernel::repeat(count.saturating_sub(first).min(Report::ARGUMENTS_LIMIT as u32), |index| {
-                let start: u64 = slot.end;
-                if !slot.push_user_string(Task::argument(slot.registers[3], index), slot.registers[2] - start) {
+            slot.registers = [0, 0, slot.end + Report::ARGUMENTS_LIMIT as u64 - 1, address];
+            kernel::repeat(count.min(Report::ARGUMENTS_LIMIT as u32), |_| {
+                let (start, next): (u64, u64) = (slot.end, slot.registers[3]);
+                let text: u64 = if are_listed { Task::argument(next) } else { next };
+                if !slot.push_user_string(text, slot.registers[2] - start) {
                     slot.cut = 1;
                     return false;
                 }
+                slot.registers[3] += if are_listed { 8 } else { slot.end - start };
                 if slot.registers[1] == 0 && *slot.byte(start) != b'-' {
                     (slot.registers[0], slot.registers[1]) = (start, slot.end - 1);
                 }

@@ -3,7 +3,10 @@
 use aya_ebpf::macros::btf_map;
 use syshold_abi::{self as abi, Class, Identity, Marks, Name, Place};
 
-use crate::kernel::{self, Dentry, Local, Table, Task, errno::{EPERM, UNHEARD}};
+use crate::kernel::{
+    self, Dentry, Local, Table, Task,
+    errno::{EPERM, UNHEARD},
+};
 
 /// `Err` has a negative errno.
 pub type Outcome = Result<(), i32>;
@@ -93,6 +96,7 @@ impl Creation {
 pub struct PendingExec {
     /// Digests of the first argument and of the others, as they were judged.
     pub judged: [u64; 2],
+    /// How many others there are.
     pub argument_count: u32,
     pub was_held: u32,
 }

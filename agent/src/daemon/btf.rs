@@ -70,7 +70,7 @@ impl<'a> Btf<'a> {
         }
         let mut btf: Self = Self { base, types, strings: section(strings_at, strings_size)?, index: BTreeMap::new() };
         for (index, item) in btf.types.iter().enumerate() {
-            if matches!(item.kind, STRUCT | TYPEDEF | FUNCTION) {
+            if matches!(item.kind, STRUCT | FUNCTION) {
                 let first: u8 = initial(btf.text(item.name));
                 btf.index.entry((item.kind, first)).or_default().push(index);
             }
@@ -103,10 +103,6 @@ impl<'a> Btf<'a> {
     /// The id by which a program attaches to this function.
     pub fn function(&self, name: &str) -> Option<u32> {
         self.named(FUNCTION, name).next().map(|(id, _)| id)
-    }
-
-    pub fn tracepoint(&self, name: &str) -> Option<u32> {
-        self.named(TYPEDEF, &format!("btf_trace_{name}")).next().map(|(id, _)| id)
     }
 
     /// With their ids.

@@ -15,9 +15,7 @@ use aya::{
     maps::{HashMap, MapData},
     programs::{CgroupAttachMode, CgroupSockAddr, Program, links::FdLink},
 };
-use aya_obj::generated::bpf_attach_type::{
-    self, BPF_LSM_MAC, BPF_MODIFY_RETURN, BPF_TRACE_FENTRY, BPF_TRACE_FEXIT, BPF_TRACE_RAW_TP,
-};
+use aya_obj::generated::bpf_attach_type::{self, BPF_LSM_MAC, BPF_MODIFY_RETURN, BPF_TRACE_FENTRY, BPF_TRACE_FEXIT};
 use bytemuck::Zeroable;
 use nix::{
     errno::Errno,
@@ -32,6 +30,8 @@ use crate::sys::bpf::{self, Plain};
 pub const REFUSED: &str = "this host refuses to load eBPF LSM programs, even for root; use `--backend seccomp`";
 /// The program that answers a [`Query`].
 const ORACLE: &str = "file_fcntl";
+/// The program that sees each new program start.
+const STARTED: &str = "bprm_committed_creds";
 
 /// Fails at once on a host that lets nobody load an LSM program. Such a host is offered no other kind.
 pub fn check_host() -> Result<()> {
@@ -73,7 +73,6 @@ impl Programs {
                     attach_to_cgroup(program, instance)?.pin(instance.pins.join(name))?;
                     continue;
                 }
-                Program::BtfTracePoint(_) => (BPF_TRACE_RAW_TP, kernel.tracepoint(name)),
                 Program::FExit(_) => (BPF_TRACE_FEXIT, kernel.function(name)),
                 _ => match site(name, manner, kernel, unscoped) {
                     Some((how, function)) => (how, kernel.function(&function)),
@@ -85,8 +84,8 @@ impl Programs {
             bpf::attach(loaded.as_fd())
                 .and_then(|link| bpf::pin(link.as_fd(), &instance.pins.join(name)))
                 .with_context(|| format!("cannot attach the hook `{name}`"))?;
-            // A function's entry is watched only to free room, and its exit only to narrow a race.
-            if matches!(how, BPF_MODIFY_RETURN | BPF_TRACE_RAW_TP) {
+            // The other hooks that return nothing only make room or add marks, and the one on an exit narrows a race.
+            if how == BPF_MODIFY_RETURN || (how, name) == (BPF_TRACE_FENTRY, STARTED) {
                 programs.watched.push(loaded);
             }
         }
@@ -122,7 +121,7 @@ fn site(program: &str, manner: Manner, kernel: &Btf<'_>, unscoped: bool) -> Opti
     let (how, hook): (bpf_attach_type, &str) = match (manner, hook) {
         (Manner::Lsm, _) => (BPF_LSM_MAC, hook),
         // These return nothing.
-        (_, "d_instantiate" | "file_free_security" | "inode_free_security") => {
+        (_, STARTED | "d_instantiate" | "file_free_security" | "inode_free_security") => {
             (BPF_TRACE_FENTRY, hook.trim_end_matches("_security"))
         }
         _ => (BPF_MODIFY_RETURN, hook.trim_end_matches("_security")),

@@ -1,5 +1,5 @@
-//! Loads the programs that attach to a function or a tracepoint. aya cannot attach a program in any way but the one that
-//! its section names, and has no `fmod_ret`.
+//! Loads the programs that attach to a function. aya cannot attach a program in any way but the one that its section
+//! names, and has no `fmod_ret`.
 
 use std::{
     collections::HashSet,

@@ -31,7 +31,7 @@ use nix::{
 use super::{
     Floor, Limits,
     command::{Command, Report, Step},
-    filter, keeper,
+    filter, keeper, orphans,
 };
 use crate::sys::process::{self, Image};
 
@@ -89,6 +89,7 @@ impl Launch {
 
         // Our memory may hold a judge's key, and the keeper's is a copy of it.
         prctl::set_dumpable(false)?;
+        orphans::adopt()?;
         let pid: Pid = process::fork(|| keeper::run(&command, keeper_end.as_fd())).context("cannot fork")?;
         drop((keeper_end, command_end));
         Paused::when_ready(Arc::new(Keeper { pid, orders, reports, exit: OnceLock::new() }))
@@ -130,6 +131,9 @@ impl Keeper {
             let mut status: [u8; 4] = [0; 4];
             let replied: bool = (&self.orders).read_exact(&mut status).is_ok();
             let _ = wait::waitpid(self.pid, None);
+            if !replied {
+                orphans::kill();
+            }
             replied.then(|| match (Report::receive(&self.reports), i32::from_ne_bytes(status)) {
                 (Some(Report::NotStarted { errno }), _) => Exit::NotStarted(Errno::from_raw(errno)),
                 (_, status) if libc::WIFSIGNALED(status) => Exit::Signal(libc::WTERMSIG(status)),

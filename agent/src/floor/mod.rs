@@ -9,6 +9,7 @@ mod keeper;
 mod launch;
 mod leader;
 mod mark;
+mod orphans;
 mod refusals;
 mod user;
 
@@ -16,4 +17,5 @@ pub use cgroup::{DelegatedCgroup, Limits, cgroup2_mount};
 pub use files::{Floor, landlock_abi};
 pub use launch::{Exit, Killer, Launch, Paused, Running, Terminal};
 pub use mark::{GATE_THREAD, is_sandboxed};
+pub use orphans::children;
 pub use user::{become_invoking_user, invoking_uid};

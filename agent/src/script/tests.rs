@@ -29,6 +29,7 @@ impl Bench {
         let policy = Policy::load_alone("default".as_ref(), &Dirs::under(&self.root), &self.root)?;
         let floor = Floor::new(&[], std::slice::from_ref(&self.root))?;
         let pins: Vec<Pin> = pins.iter().map(|pin| OsString::from(pin).into()).collect();
+        fs::create_dir_all(self.root.join("state"))?;
         Scripts::open(&pins, policy.into(), floor.into(), &self.root, &self.root.join("state"))
     }
 

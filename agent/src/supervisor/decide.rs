@@ -79,7 +79,9 @@ impl Supervisor {
             return if is_new_denial { self.answer(case, finding) } else { self.conclude(case, finding) };
         }
         self.gate.park(case.id());
-        let last: Option<&Path> = self.intents.last_deletion(&case);
+        // A process with other calls waiting is not going from one file to the next.
+        let is_alone = || self.calls(|other| other.case.request.actor.pid == case.request.actor.pid).is_empty();
+        let last: Option<&Path> = self.intents.last_deletion(&case).filter(|_| is_alone());
         case.loss = self.assessor.loss(&case.main().action, &case.lineage, last, &|file| self.gate.is_own(file));
         self.hold(case)
     }

@@ -70,7 +70,7 @@ pub fn load_types(types: &[u8]) -> nix::Result<OwnedFd> {
     unsafe { open(bpf_cmd::BPF_BTF_LOAD, &mut attributes) }
 }
 
-/// A program that is called from a function or a tracepoint of the kernel's.
+/// A program that is called from a function of the kernel's.
 pub struct Tracer<'a> {
     pub code: &'a Function,
     pub license: &'a CStr,

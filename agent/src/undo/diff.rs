@@ -123,7 +123,9 @@ fn lines(name: &str, before: &State, after: &State, present: Option<&Object>, st
     })?;
     let new: String = text(after, || match present {
         Some(present) => Ok(disk::read(present)?),
-        None => (after.file().and_then(|file| store.get(file.sha256?).ok())).context("it has changed again since the run"),
+        None => {
+            (after.file().and_then(|file| store.get(file.sha256?).ok())).context("it has changed again since the run")
+        }
     })?;
     let diff = TextDiff::configure().timeout(EFFORT).diff_lines(&old, &new);
     Ok(diff.unified_diff().header(&format!("a/{name}"), &format!("b/{name}")).to_string())

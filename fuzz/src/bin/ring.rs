@@ -8,7 +8,7 @@ fn check(mut texts: &[u8]) {
     let Ok(report) = wire::take(&mut texts) else { return };
     let sighting: Sighting<'_> = Sighting { report: &report, texts };
     let _ = sighting.path();
-    assert!(!sighting.exec().argv.is_empty());
+    assert!(!sighting.exec(None).argv.is_empty());
 }
 
 syshold_fuzz::target!(check);

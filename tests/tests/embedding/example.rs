@@ -48,11 +48,11 @@ fn more_holds_at_once_than_reviewers_are_all_answered() {
     let mut world = world("for file in *.log; do rm $file & done; wait\n");
     world.sh("for n in $(seq 20); do echo $n > $n.log; done; rm -rf .git").ok();
     // No reviewer gets on until every hold is waiting.
-    world.write("../slow/jq", "#!/bin/sh\nuntil test -e ~/go; do sleep 1; done; exec /usr/bin/jq \"$@\"\n");
+    world.write("../slow/jq", "#!/bin/sh\nuntil test -e ~/ready; do sleep 1; done; exec /usr/bin/jq \"$@\"\n");
     world.add_to_path(&world.home().join("slow"));
     let job = world.start(world.shell(&format!("chmod +x ~/slow/*; {RUN}")));
     wait_until("20 holds", || world.holds().len() == 20);
-    world.write("../go", "");
+    world.write("../ready", "");
     job.wait().ok();
     assert_eq!(world.sh("echo *.log").stdout, "*.log\n");
 }

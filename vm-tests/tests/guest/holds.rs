@@ -105,6 +105,15 @@ fn flipping_an_argument_during_exec_never_wins() {
     });
 }
 
+/// Long arguments keep the hook busy, and a single CPU has it preempted by another run of itself.
+#[test]
+fn no_exec_goes_unseen_on_a_crowded_cpu() {
+    let world = world();
+    let crowd = "words=$(seq 2000); for job in 1 2 3 4; do for n in $(seq 40); do /bin/true $words; done & done; wait";
+    world.run(&[], &format!("taskset 1 sh -c '{crowd}'")).ok();
+    assert_eq!(world.log().iter().filter(|record| record["argv"][0] == "/bin/true").count(), 160);
+}
+
 #[test]
 fn routine_work_needs_no_supervisor() {
     let world = world();

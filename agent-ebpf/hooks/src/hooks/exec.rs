@@ -1,16 +1,13 @@
 //! Forks and execs: the lineage, and holds on the programs that a rule concerns.
 
-use aya_ebpf::{
-    macros::{btf_tracepoint, lsm},
-    programs::{BtfTracePointContext, LsmContext},
-};
+use aya_ebpf::{macros::lsm, programs::LsmContext};
 use aya_log_ebpf::warn;
 use syshold_abi::{Class, Kind, Name, Text, Traits};
 
 use super::pointer;
 use crate::{
     kernel::{
-        self, Binprm, File, Pointer, Slot, Task,
+        self, Binprm, File, Slot, Task,
         errno::{EACCES, ENOMEM, EPERM, UNHEARD},
     },
     sandbox::{Outcome, Sandbox, THREADS, Thread, hook},
@@ -34,29 +31,35 @@ fn bprm_check_security(context: LsmContext) -> i32 {
 fn exec(sandbox: &mut Sandbox, binprm: Binprm) -> Outcome {
     let file: File = binprm.file().ok_or(EPERM)?;
     let is_unlinked: bool = file.inode().ok_or(EPERM)?.links() == 0;
-    // The hook runs again for the program in a `#!` line. One call has one hold, and that was the script's.
-    if binprm.interpreter().is_some() {
-        return if is_unlinked { Err(EACCES) } else { Ok(()) };
-    }
     let thread: &mut Thread = sandbox.thread()?;
-    (thread.exec.argument_count, thread.exec.was_held) = (binprm.argument_count(), 0);
+    // The hook runs again for the program in a `#!` line.
+    let interpreter: Option<u64> = binprm.interpreter();
+    if interpreter.is_none() {
+        (thread.exec.argument_count, thread.exec.was_held) = (binprm.argument_count().saturating_sub(1), 0);
+    } else if is_unlinked {
+        return Err(EACCES);
+    } else if thread.exec.was_held != 0 {
+        // One call has one hold, and that was the script's.
+        return Ok(());
+    }
 
     let slot: &mut Slot = Slot::take().ok_or(UNHEARD)?;
-    let invoked: Name = slot.string(Text::Named, binprm.invoked());
+    let named: Name = slot.string(Text::Named, interpreter.unwrap_or(binprm.invoked()));
     slot.give_back();
-    if is_unlinked || classify(sandbox, file, &invoked).contains(Class::EXEC) {
+    if is_unlinked || classify(sandbox, file, &named).contains(Class::EXEC) {
         sandbox.hold(Kind::EXEC, |slot| {
             let list: u64 = Task::current().given_arguments();
             describe(slot, file);
             slot.string(Text::Named, binprm.invoked());
-            let start: u64 = slot.title(list);
+            interpreted(slot, binprm);
+            let start: u64 = slot.title(Task::argument(list));
             thread.exec.judged[0] = slot.digest(start, 0);
-            let start: u64 = slot.arguments(list, 1, binprm.argument_count());
+            let start: u64 = slot.arguments(list + 8, thread.exec.argument_count, true);
             thread.exec.judged[1] = slot.digest(start, 0);
         })?;
         thread.exec.was_held = 1;
     }
-    if !binprm.is_elf() {
+    if interpreter.is_none() && !binprm.is_elf() {
         sandbox.note(Kind::SCRIPT, |slot| describe(slot, file));
     }
     Ok(())
@@ -73,12 +76,25 @@ fn describe(slot: &mut Slot, file: File) {
     slot.path(Text::Path, &file.path());
 }
 
-/// The new program is in place and has not run an instruction.
-#[btf_tracepoint(function = "sched_process_exec")]
-fn sched_process_exec(context: BtfTracePointContext) -> i32 {
-    if hook(|sandbox| started(sandbox, Binprm(Pointer::new(context.arg(2)))), || ()) != 0 {
+/// Writes the path in the `#!` line, if one has been followed, and gives its name.
+#[inline(always)]
+fn interpreted(slot: &mut Slot, binprm: Binprm) -> Option<Name> {
+    let interpreter: u64 = binprm.interpreter()?;
+    slot.report.traits |= Traits::INTERPRETED;
+    Some(slot.string(Text::Interpreter, interpreter))
+}
+
+/// The exec can no longer fail, and the new program has not run an instruction. The tracepoint after an exec will not do:
+/// a recent kernel can preempt it, and then skips it.
+#[lsm(hook = "bprm_committed_creds")]
+fn bprm_committed_creds(context: LsmContext) -> i32 {
+    if hook(|sandbox| started(sandbox, Binprm(pointer(&context, 0))), || ()) != 0 {
         Task::kill();
-        warn!(&context, "killed process {}: it could not be shown to start with the arguments that were judged", Task::ids().0);
+        warn!(
+            &context,
+            "killed process {}: it could not be shown to start with the arguments that were judged",
+            Task::ids().0
+        );
     }
     0
 }
@@ -92,24 +108,21 @@ fn started(sandbox: &mut Sandbox, binprm: Binprm) -> Outcome {
     slot.report.number = parent;
     describe(slot, file);
 
-    let list: u64 = Task::current().received_arguments();
+    let received: u64 = binprm.received_arguments();
     let mut program: Name = slot.string(Text::Named, binprm.invoked());
     let mut is_as_judged: bool = true;
     thread.heritage.main_script = program.signature();
-    match binprm.interpreter() {
+    match interpreted(slot, binprm) {
         // The kernel has put the interpreter and the script where the first argument was.
-        Some(interpreter) => {
-            slot.report.traits |= Traits::INTERPRETED;
-            program = slot.string(Text::Interpreter, interpreter);
-        }
+        Some(interpreter) => program = interpreter,
         None => {
-            let start: u64 = slot.title(list);
+            let start: u64 = slot.title(received);
             is_as_judged = thread.exec.was_held == 0 || slot.digest(start, 0) == thread.exec.judged[0];
         }
     }
     thread.heritage.class = classify(sandbox, file, &program) & (Class::SHELL | Class::INTERPRETER);
-    let count: u32 = binprm.argument_count();
-    let start: u64 = slot.arguments(list, count + 1 - thread.exec.argument_count, count);
+    let rest: u64 = slot.skip_user_strings(received, binprm.argument_count() - thread.exec.argument_count);
+    let start: u64 = slot.arguments(rest, thread.exec.argument_count, false);
     if binprm.interpreter().is_none() {
         thread.heritage.main_script = slot.file_name(slot.registers[0], slot.registers[1]).signature();
     }

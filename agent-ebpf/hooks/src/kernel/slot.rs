@@ -116,6 +116,27 @@ impl Slot {
         self.advance(read) && read < room.into()
     }
 
+    /// The address after the first `count` of the caller's strings that lie end to end. Zero if they cannot be read.
+    #[inline(never)]
+    pub fn skip_user_strings(&mut self, address: u64, count: u32) -> u64 {
+        (self.registers[0], self.registers[1]) = (address, count.into());
+        // An argument has at most 32 pieces, and each `#!` line adds two short ones.
+        repeat(64, |_| {
+            let from: *const c_void = self.registers[0] as *const c_void;
+            // SAFETY: see the parent module.
+            let read: i64 = unsafe { bpf::bpf_probe_read_user_str(self.at(self.end).cast(), PIECE, from) };
+            if read <= 0 {
+                return false;
+            }
+            // A full piece ends with a NUL of the helper's.
+            let is_whole: bool = read < PIECE.into();
+            self.registers[0] += read.cast_unsigned() - u64::from(!is_whole);
+            self.registers[1] -= u64::from(is_whole);
+            self.registers[1] != 0
+        });
+        if fresh(&self.registers[1]) == 0 { fresh(&self.registers[0]) } else { 0 }
+    }
+
     /// Appends at most 255 bytes of the kernel's.
     #[inline(always)]
     pub fn push_bytes(&mut self, start: Pointer, length: u32) {

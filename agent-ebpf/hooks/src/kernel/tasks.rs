@@ -82,17 +82,11 @@ impl Task {
         if self.call() == EXECVEAT { third } else { second }
     }
 
-    /// Right after an exec: where the new program has them.
+    /// The address of an argument, from an entry of that list.
     #[inline(always)]
-    pub fn received_arguments(self) -> u64 {
-        self.0.follow(Field::TaskMemory).map_or(0, |memory| memory.load::<u64>(Field::MemoryStack) + 8)
-    }
-
-    /// The address of one argument, from either of those lists.
-    #[inline(always)]
-    pub fn argument(list: u64, index: u32) -> u64 {
+    pub fn argument(entry: u64) -> u64 {
         let mut address: u64 = 0;
-        read_user(list + 8 * u64::from(index), &mut address);
+        read_user(entry, &mut address);
         address
     }
 }
@@ -145,6 +139,12 @@ impl Binprm {
     #[inline(always)]
     pub fn argument_count(self) -> u32 {
         self.0.load(Field::BinprmArgc)
+    }
+
+    /// Where the new program's memory has the arguments, end to end.
+    #[inline(always)]
+    pub fn received_arguments(self) -> u64 {
+        self.0.load(Field::BinprmTop)
     }
 
     #[inline(always)]

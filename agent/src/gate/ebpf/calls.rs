@@ -21,6 +21,13 @@ pub struct Sighting<'a> {
     pub texts: &'a [u8],
 }
 
+#[derive(Clone)]
+pub struct Executable {
+    path: PathBuf,
+    /// Whether it has a name.
+    identified: bool,
+}
+
 /// Why the supervisor need not hear of a hold.
 pub enum Settled {
     /// The hooks' filter of names is coarser than the patterns.
@@ -33,14 +40,14 @@ pub enum Settled {
 }
 
 impl Sighting<'_> {
-    pub fn call(&self, finder: &mut Finder, watch: &Watch) -> Result<Call, Settled> {
+    pub fn call(&self, finder: &mut Finder, watch: &Watch, script: Option<&Executable>) -> Result<Call, Settled> {
         if self.has(Traits::PATH_CUT) {
             return Err(Settled::Fails(Errno::ENAMETOOLONG));
         }
         let (report, path): (&Report, PathBuf) = (self.report, self.path());
         let socket: u64 = report.number;
         Ok(match report.kind {
-            Kind::EXEC if self.has(Traits::UNLINKED) || self.is_named(&watch.exec) => Call::Exec(self.exec()),
+            Kind::EXEC if self.has(Traits::UNLINKED) || self.is_named(&watch.exec) => Call::Exec(self.exec(script)),
             Kind::EXEC => return Err(Settled::Routine(Marks::empty())),
             Kind::CREATE => Call::Create { entry: self.entry(finder)?, shape: self.shape() },
             Kind::WRITE => Call::Write { file: self.file(finder)? },
@@ -86,13 +93,18 @@ impl Sighting<'_> {
     }
 
     fn is_named(&self, names: &Names) -> bool {
-        [&self.path(), Path::new(self.text(Text::Named))]
+        [&self.path(), Path::new(self.text(Text::Named)), Path::new(self.text(Text::Interpreter))]
             .iter()
             .filter_map(|path| path.file_name())
             .any(|name| names.matches(name))
     }
 
-    pub fn exec(&self) -> Exec {
+    pub fn executable(&self) -> Executable {
+        Executable { path: self.path(), identified: !self.has(Traits::UNLINKED) }
+    }
+
+    /// `script` is the last that the process was seen to execute.
+    pub fn exec(&self, script: Option<&Executable>) -> Exec {
         let words = |which: Text| {
             let words = self.text(which).as_bytes().split_inclusive(|&byte| byte == 0);
             words.map(|word| OsStr::from_bytes(word.strip_suffix(b"\0").unwrap_or(word)).to_owned())
@@ -100,11 +112,16 @@ impl Sighting<'_> {
         let invoked: &OsStr = self.text(Text::Named);
         // The kernel drops the first argument of a `#!` script.
         let title: OsString = words(Text::Title).next().unwrap_or_else(|| invoked.to_owned());
+        let Executable { path, identified }: Executable = match script {
+            _ if !self.has(Traits::INTERPRETED) => self.executable(),
+            Some(script) => script.clone(),
+            None => Executable { path: invoked.into(), identified: true },
+        };
         Exec {
-            path: self.path(),
+            path,
             invoked: invoked.into(),
-            identified: !self.has(Traits::UNLINKED),
-            interpreter: None,
+            identified,
+            interpreter: self.has(Traits::INTERPRETED).then(|| self.path()),
             argv: std::iter::once(title).chain(words(Text::Arguments)).collect(),
             argv_cut: self.has(Traits::ARGUMENTS_CUT),
         }

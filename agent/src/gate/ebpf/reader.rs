@@ -1,13 +1,13 @@
 //! The thread that turns the daemon's reports into events.
 
-use std::{collections::HashMap, path::PathBuf};
+use std::collections::HashMap;
 
 use anyhow::{Result, bail};
 use nix::errno::Errno;
-use syshold_abi::{Answer, Kind, Report, Ruling, Traits};
+use syshold_abi::{Answer, Kind, Report, Ruling};
 
 use super::{
-    calls::{Settled, Sighting},
+    calls::{Executable, Settled, Sighting},
     finder::Finder,
     link::{Pending, Replies},
 };
@@ -24,8 +24,8 @@ pub struct Reader {
     watch: Watch,
     sink: Sink,
     lost: u64,
-    /// By process: the `#!` script of an exec that is under way, and whether it has a name.
-    scripts: HashMap<u32, (PathBuf, bool)>,
+    /// By process: the `#!` script of an exec that is under way.
+    scripts: HashMap<u32, Executable>,
     /// By thread.
     attempts: HashMap<u32, u32>,
 }
@@ -68,14 +68,10 @@ impl Reader {
     fn note(&mut self, sighting: &Sighting<'_>) {
         let &Report { kind, pid, image, number, .. } = sighting.report;
         match kind {
-            Kind::SCRIPT => _ = self.scripts.insert(pid, (sighting.path(), !sighting.has(Traits::UNLINKED))),
+            Kind::SCRIPT => _ = self.scripts.insert(pid, sighting.executable()),
             Kind::RELOADED => (self.sink)(Event::Reloaded { image: ImageId(image), load: CallId(number) }),
             Kind::STARTED => {
-                let (mut exec, script): (Exec, Option<(PathBuf, bool)>) = (sighting.exec(), self.scripts.remove(&pid));
-                if sighting.has(Traits::INTERPRETED) {
-                    let (path, identified): (PathBuf, bool) = script.unwrap_or_else(|| (exec.invoked.clone(), true));
-                    exec = Exec { interpreter: Some(exec.path), path, identified, ..exec };
-                }
+                let exec: Exec = sighting.exec(self.scripts.remove(&pid).as_ref());
                 (self.sink)(Event::Started { image: ImageId(image), parent: ImageId(number), pid, exec });
             }
             _ => {}
@@ -86,7 +82,7 @@ impl Reader {
         let report: &Report = sighting.report;
         let attempts: u32 = self.attempts.remove(&report.tid).unwrap_or(0);
         let allow = |ruling: Ruling| Answer { ruling: Ruling::ALLOW | Ruling::UNSEALED | ruling, ..Answer::default() };
-        let answer: Answer = match sighting.call(&mut self.finder, &self.watch) {
+        let answer: Answer = match sighting.call(&mut self.finder, &self.watch, self.scripts.get(&report.pid)) {
             Ok(call) => return self.raise(report, call),
             Err(Settled::Routine(marks)) => Answer { marks, ..allow(Ruling::empty()) },
             Err(Settled::SystemFile) => allow(Ruling::REPEAT),

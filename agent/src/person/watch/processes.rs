@@ -1,13 +1,11 @@
 //! A sandbox's living processes, from `/proc`.
 
-use std::{
-    ffi::OsStr,
-    fs::{self, File},
-    io::Read,
-    os::unix::ffi::OsStrExt,
-};
+use std::{ffi::OsStr, fs::File, io::Read, os::unix::ffi::OsStrExt};
 
-use crate::{floor, person::prompt};
+use crate::{
+    floor::{self, children},
+    person::prompt,
+};
 
 /// More than a screen shows. It bounds the work when a sandbox forks without end.
 const MOST_PROCESSES: usize = 200;
@@ -27,13 +25,6 @@ pub fn tree(supervisor: u32) -> Vec<String> {
         lines.extend(command.map(|command| format!("{pid:>7} {branch}{command}")));
     }
     lines
-}
-
-/// The youngest first.
-fn children(pid: u32) -> impl Iterator<Item = u32> {
-    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    let lists: String = threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
-    lists.split_whitespace().filter_map(|word| word.parse().ok()).collect::<Vec<u32>>().into_iter().rev()
 }
 
 /// None for a process that has ended.

@@ -21,7 +21,7 @@ fn a_known_command_has_a_profile_and_an_unknown_profile_lists_them() {
     assert_eq!(
         error.to_string(),
         "no profile is called `cluade` (did you mean `claude`?); \
-         there are claude, codex, gemini, opencode, aider, mini-swe-agent, autogpt, none"
+         there are claude, codex, gemini, opencode, aider, mini-swe-agent, autogpt, default, strict, read-only, none"
     );
 }
 
