@@ -15,8 +15,17 @@ use nix::{
     unistd::Pid,
 };
 
-/// How long any wait lasts before it fails the test. Generous, because guests are emulated.
-pub const PATIENCE: Duration = Duration::from_secs(180);
+use crate::{Backend, backend};
+
+/// How long any wait lasts before it fails the test. eBPF runs under emulation, where a race takes minutes.
+pub fn patience() -> Duration {
+    Duration::from_mins(if backend() == Backend::Ebpf { 10 } else { 3 })
+}
+
+/// How often a race is run: `usual` times, unless `SYSHOLD_TEST_ATTEMPTS` says otherwise.
+pub fn attempts(usual: usize) -> usize {
+    std::env::var("SYSHOLD_TEST_ATTEMPTS").map_or(usual, |count| count.parse().expect("a number of attempts"))
+}
 
 /// Shell that waits for [`Job::resume`], so that a test can act between two steps of a script.
 pub const PAUSE: &str = "{ echo paused; read -r _; }";
@@ -38,7 +47,7 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
 
 fn poll<T>(mut look: impl FnMut() -> Option<T>) -> Option<T> {
     let start: Instant = Instant::now();
-    while start.elapsed() < PATIENCE {
+    while start.elapsed() < patience() {
         if let Some(found) = look() {
             return Some(found);
         }

@@ -29,5 +29,5 @@ mod world;
 
 pub use client::{is_question, matches};
 pub use install::{Backend, backend, build_directory};
-pub use job::{Job, PATIENCE, PAUSE, Ran, wait_for, wait_until};
+pub use job::{Job, PAUSE, Ran, attempts, patience, wait_for, wait_until};
 pub use world::{OTHER_USER, USER, World};

@@ -12,7 +12,7 @@ use std::{
 
 use nix::{fcntl::OFlag, pty, sys::termios};
 
-use crate::{PATIENCE, World, wait_for};
+use crate::{World, patience, wait_for};
 
 pub const COLUMNS: u16 = 100;
 const ROWS: u16 = 32;
@@ -74,7 +74,7 @@ impl Terminal {
     pub fn expect(&self, text: &str) {
         let start = Instant::now();
         while !self.text().contains(text) {
-            assert!(start.elapsed() < PATIENCE, "the screen never showed `{text}`:\n{}", self.text());
+            assert!(start.elapsed() < patience(), "the screen never showed `{text}`:\n{}", self.text());
             thread::sleep(Duration::from_millis(20));
         }
     }

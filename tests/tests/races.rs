@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, fs, net::UdpSocket};
 
 use syshold_tests::{
-    Backend, World, backend,
+    Backend, World, attempts, backend,
     mocks::{SPARE_HOST, UDP_PORT},
     wait_for,
 };
@@ -15,7 +15,7 @@ const OPEN_AND_SHUT: &str = r#"rule = [
 
 /// eBPF runs under emulation.
 fn rounds() -> usize {
-    if backend() == Backend::Ebpf { 1000 } else { 10_000 }
+    attempts(if backend() == Backend::Ebpf { 1000 } else { 10_000 })
 }
 
 fn count(world: &World, directory: &str) -> usize {

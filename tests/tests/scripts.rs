@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 use sha2::{Digest, Sha256};
-use syshold_tests::{World, matches};
+use syshold_tests::{World, attempts, matches};
 
 const WAIT: [&str; 2] = ["--on-hold", "wait"];
 
@@ -27,10 +27,14 @@ fn race(is_sandboxed: bool, is_writer_inside: bool) -> (usize, usize) {
     world.write("job.sh", "echo good\n");
     world.write("flip.pl", FLIPPER);
     let writer = "until test -e ready; do sleep 0.1; done; exec perl flip.pl";
-    let loads = "touch ready; while test job.sh -ot ready; do sleep 0.1; done
-        for n in $(seq 1000); do command . ./job.sh; done; touch stop; wait";
+    // With eBPF, a shell that has just read what a writer outside had changed is killed, and the next takes over.
+    let loads = format!(
+        "touch ready; while test job.sh -ot ready; do sleep 0.1; done
+        seq {} | until (while read -r _; do command . ./job.sh; done; true); do :; done; touch stop; wait",
+        attempts(1000)
+    );
     let outside = (!is_writer_inside).then(|| world.start(world.shell(writer)));
-    let script = if is_writer_inside { format!("({writer}) & {loads}") } else { loads.to_owned() };
+    let script = if is_writer_inside { format!("({writer}) & {loads}") } else { loads };
     let policy = world.policy("[limits]\ndenials = 10000");
     let ran =
         if is_sandboxed { world.run(&["--pin", "job.sh", "--policy", &policy], &script) } else { world.sh(&script) };

@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     ffi::{CString, OsString},
     fs::Metadata,
-    io::{self, Read},
+    io::{self, BufRead, BufReader, Read},
     os::unix::fs::{self, FileTypeExt, MetadataExt},
     path::{Path, PathBuf},
 };
@@ -163,13 +163,15 @@ fn settable_names(path: &Path) -> impl Iterator<Item = CString> {
     files::list_attributes(path).into_iter().flatten().filter(move |name| name.to_str().is_ok_and(is_settable))
 }
 
-pub fn digest(mut content: impl Read) -> io::Result<Digest> {
-    let mut hasher: Sha256 = Sha256::new();
-    let mut buffer: [u8; 64 * 1024] = [0; _];
+pub fn digest(content: impl Read) -> io::Result<Digest> {
+    // Its buffer is not cleared first, which for a small file would cost more than the hash.
+    let (mut content, mut hasher) = (BufReader::with_capacity(64 * 1024, content), Sha256::new());
     loop {
-        match content.read(&mut buffer)? {
-            0 => return Ok(Digest(hasher.finalize().into())),
-            length => hasher.update(&buffer[..length]),
+        let bytes: &[u8] = content.fill_buf()?;
+        if bytes.is_empty() {
+            return Ok(Digest(hasher.finalize().into()));
         }
+        hasher.update(bytes);
+        content.consume(content.buffer().len());
     }
 }

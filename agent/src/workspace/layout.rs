@@ -24,11 +24,14 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// The repository whose `.git` is directly in `top`.
+    /// The repository whose `.git` is directly in `top`, which is free of symlinks.
     pub fn at(top: &Path) -> Option<Self> {
         let dot_git: PathBuf = top.join(".git");
-        let git_dir: PathBuf =
-            if dot_git.is_dir() { fs::canonicalize(&dot_git).ok()? } else { follow_pointer(&dot_git, b"gitdir: ")? };
+        let git_dir: PathBuf = match dot_git.symlink_metadata().ok()? {
+            found if found.is_dir() => dot_git.clone(),
+            _ if dot_git.is_dir() => fs::canonicalize(&dot_git).ok()?,
+            _ => follow_pointer(&dot_git, b"gitdir: ")?,
+        };
         let common_dir: PathBuf = match worktree_owner(&git_dir, &dot_git) {
             Some(owner) => owner,
             None if git_dir.starts_with(top) || names_as_worktree(&git_dir, top) => git_dir.clone(),

@@ -116,7 +116,7 @@ impl Workspace {
 
     /// [`Facts::TRACKED`] and [`Facts::IGNORED`], for a path in the workspace.
     pub fn status(&mut self, path: &Path, is_dir: bool) -> Facts {
-        let (top, exclude): (PathBuf, Option<PathBuf>) = match self.home_of(path.parent().unwrap_or(path)) {
+        let (top, exclude): (PathBuf, Option<PathBuf>) = match self.home_of(directory_of(path)) {
             Home::None => (self.root.clone(), None),
             Home::Doubtful => return Facts::empty(),
             Home::In(layout) => match self.index(&layout) {
@@ -129,7 +129,7 @@ impl Workspace {
     }
 
     pub fn is_outside_repositories(&self, path: &Path) -> bool {
-        matches!(self.home_of(path), Home::None)
+        matches!(self.home_of(directory_of(path)), Home::None)
     }
 
     /// Says that the sandbox is about to change an older file at this path, which may be part of a nested repository.
@@ -164,13 +164,13 @@ impl Workspace {
 
     /// Names the present content of a file, for [`Self::has_copy`] to look up now or after it has changed.
     pub fn blob(&mut self, file: &Object) -> Blob {
-        let Home::In(layout) = self.home_of(&file.path) else { return Blob::default() };
+        let Home::In(layout) = self.home_of(directory_of(&file.path)) else { return Blob::default() };
         Blob::of(file, self.format(&layout), &layout.common_dir).unwrap_or_default()
     }
 
     /// The index only claims what is stored, so the store itself is asked. With a corrupt index, git restores nothing.
     pub fn has_copy(&mut self, path: &Path, blob: &Blob) -> bool {
-        let Home::In(layout) = self.home_of(path) else { return false };
+        let Home::In(layout) = self.home_of(directory_of(path)) else { return false };
         self.index(&layout).is_some() && blob.is_stored_in(&layout.common_dir)
     }
 
@@ -194,8 +194,8 @@ impl Workspace {
     }
 
     /// Looked up each time, since a repository may be made or removed during the run.
-    fn home_of(&self, path: &Path) -> Home {
-        match path.ancestors().take_while(|top| top.starts_with(&self.root)).find(|top| has_dot_git(top)) {
+    fn home_of(&self, directory: &Path) -> Home {
+        match directory.ancestors().take_while(|top| top.starts_with(&self.root)).find(|top| has_dot_git(top)) {
             Some(top) => Layout::at(top).map_or(Home::Doubtful, Home::In),
             None => self.layout.clone().filter(|layout| layout.top != self.root).map_or(Home::None, Home::In),
         }
@@ -232,6 +232,10 @@ impl Workspace {
         };
         self.repositories.get_mut(&layout.git_dir)?.index.get(&path, read).as_ref()
     }
+}
+
+fn directory_of(path: &Path) -> &Path {
+    path.parent().unwrap_or(path)
 }
 
 fn has_dot_git(directory: &Path) -> bool {

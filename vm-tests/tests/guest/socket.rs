@@ -10,7 +10,7 @@ use nix::{
     errno::Errno,
     sys::socket::{AddressFamily, MsgFlags, Shutdown, SockFlag, SockType, UnixAddr, connect, send, shutdown, socket},
 };
-use syshold_tests::{PATIENCE, World};
+use syshold_tests::{World, patience};
 use syshold_vm_tests::world;
 
 /// Connects with whichever type of socket the daemon listens on.
@@ -21,8 +21,8 @@ fn call(world: &World) -> UnixStream {
         connect(client.as_raw_fd(), &address).map(|()| UnixStream::from(client))
     };
     let stream = attempt(SockType::Stream).or_else(|_: Errno| attempt(SockType::SeqPacket)).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
-    stream.set_write_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(patience())).unwrap();
+    stream.set_write_timeout(Some(patience())).unwrap();
     stream
 }
 

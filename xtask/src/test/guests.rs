@@ -92,6 +92,8 @@ struct Suite {
     backend: Option<String>,
     tag: Option<String>,
     #[serde(default)]
+    spread: bool,
+    #[serde(default)]
     args: Vec<String>,
     #[serde(default)]
     env: Vec<String>,
@@ -164,6 +166,8 @@ impl Plan {
             let mut words: Vec<Vec<u8>> = vec![quote(format!("{} on {backend}", suite.test)), quote("env")];
             words.push(quote(format!("SYSHOLD_TEST_BACKEND={backend}")));
             words.extend(suite.tag.iter().map(|tag| quote(format!("SYSHOLD_TEST_TAG={tag}"))));
+            let share: String = format!("SYSHOLD_TEST_SHARE={}/{}", machine as usize, Machine::value_variants().len());
+            words.extend(suite.spread.then(|| quote(share)));
             words.extend(suite.env.iter().map(quote));
             words.extend([quote("SYSHOLD=/usr/local/bin/syshold"), quote(binary)]);
             words.extend(suite.args.iter().map(quote));

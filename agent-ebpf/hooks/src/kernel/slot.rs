@@ -111,9 +111,17 @@ impl Slot {
     #[inline(always)]
     pub fn push_user_string(&mut self, address: u64, room: u64) -> bool {
         let room: u32 = (opaque(room) & (Report::ARGUMENTS_LIMIT as u64 - 1)) as u32;
+        let read: i64 = self.read_user_string(address, room);
+        room != 0 && self.advance(read) && read < room.into()
+    }
+
+    /// Copies a string to the end of the text, and gives its length with the NUL, or an error.
+    #[inline(always)]
+    fn read_user_string(&mut self, address: u64, room: u32) -> i64 {
         // SAFETY: see the parent module.
         let read = unsafe { bpf::bpf_probe_read_user_str(self.at(self.end).cast(), room, address as *const c_void) };
-        self.advance(read) && read < room.into()
+        // Linux 6.1 does not count the NUL of an empty string.
+        if read == 0 { 1 } else { read }
     }
 
     /// The address after the first `count` of the caller's strings that lie end to end. Zero if they cannot be read.
@@ -122,10 +130,8 @@ impl Slot {
         (self.registers[0], self.registers[1]) = (address, count.into());
         // An argument has at most 32 pieces, and each `#!` line adds two short ones.
         repeat(64, |_| {
-            let from: *const c_void = self.registers[0] as *const c_void;
-            // SAFETY: see the parent module.
-            let read: i64 = unsafe { bpf::bpf_probe_read_user_str(self.at(self.end).cast(), PIECE, from) };
-            if read <= 0 {
+            let read: i64 = self.read_user_string(self.registers[0], PIECE);
+            if read < 0 {
                 return false;
             }
             // A full piece ends with a NUL of the helper's.

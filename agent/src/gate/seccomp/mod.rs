@@ -7,12 +7,13 @@
 //! | Module | Job |
 //! |---|---|
 //! | `traps` | which calls are trapped, and what answers each |
-//! | `crew`, `turn` | the threads; one call from receipt to reply |
+//! | `crew`, `turn`, `affinity` | the threads; one call from receipt to reply; the CPU that it runs on |
 //! | `caller`, `resolve`, `node` | the caller's memory and descriptors; its paths; the files that they lead to |
 //! | `ledger` | marks and places: what is routine |
 //! | the rest | one kind of call each |
 
 mod address;
+mod affinity;
 mod attributes;
 mod caller;
 mod crew;

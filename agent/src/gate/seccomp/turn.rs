@@ -20,7 +20,7 @@ use nix::{
 };
 
 use super::{
-    Question, Shared,
+    Question, Shared, affinity,
     caller::Caller,
     exec::Reader,
     ledger::Ledger,
@@ -108,7 +108,8 @@ impl<'a> Turn<'a> {
             Ok(Reply::Value(value)) => value,
             // Our copy closes before the caller goes on, or it could keep a program busy or a pipe open.
             Ok(Reply::Descriptor { file, close_on_exec }) => {
-                listener.install(id, file.as_fd(), close_on_exec).map_or_else(|errno| -(errno as i64), i64::from)
+                affinity::on_one_cpu(self.caller, || listener.install(id, file.as_fd(), close_on_exec))
+                    .map_or_else(|errno| -(errno as i64), i64::from)
             }
             Err(Stop::Fail(errno)) => -(errno as i64),
             Err(Stop::Signalled | Stop::Again) => -ERESTARTSYS,
