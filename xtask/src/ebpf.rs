@@ -24,7 +24,7 @@ const LIBRARY: &str = "lib/rustlib/src/rust/library";
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Write nothing: check format and lints, rebuild, and compare with the committed object
+    /// Write nothing: check format and lints, that the hooks build, and that the stamp matches their sources
     #[arg(long)]
     pub check: bool,
 }

@@ -66,8 +66,8 @@ impl Sites {
             // A cache that holds the workspace's repository does not make it disposable.
             let is_history: bool = !is_in_workspace && workspace.is_in_git_dir(directory);
             let is_work: bool = !is_in_workspace && directory.starts_with(workspace.root());
-            !(is_history || is_work || (is_in_workspace && workspace.may_track_within(ancestor)))
-                && !crosses_a_mount(ancestor, directory)
+            let is_tracked: bool = is_in_workspace && workspace.may_track_within(ancestor);
+            !(is_history || is_work || is_tracked || crosses_a_mount(ancestor, directory))
         })
     }
 

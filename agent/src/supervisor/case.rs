@@ -32,7 +32,7 @@ impl Ruled {
 }
 
 pub struct Case {
-    pub request: Box<Request>,
+    pub request: Request,
     /// As it was when the call stopped. For an exec, it ends with the program that would start.
     pub lineage: Lineage,
     /// The highest tier first. There may be none, if there is only something to save.
@@ -50,13 +50,7 @@ pub struct Case {
 }
 
 impl Case {
-    pub fn new(
-        request: Box<Request>,
-        lineage: Lineage,
-        actions: Vec<Ruled>,
-        changes: Vec<Change>,
-        leave: Leave,
-    ) -> Self {
+    pub fn new(request: Request, lineage: Lineage, actions: Vec<Ruled>, changes: Vec<Change>, leave: Leave) -> Self {
         let mut case: Self = Self {
             request,
             lineage,

@@ -19,7 +19,7 @@ use crate::{
 };
 
 impl Supervisor {
-    pub(super) fn on_call(&mut self, request: Box<Request>) -> Result<()> {
+    pub(super) fn on_call(&mut self, request: Request) -> Result<()> {
         let mut lineage: Lineage = self.images.lineage(request.actor.image);
         if let Call::Exec(exec) = &request.call {
             let program: Program = images::program(request.actor.pid, exec);
@@ -41,7 +41,7 @@ impl Supervisor {
     }
 
     /// Breaks with the verdict if the call needs no decision and leaves no record.
-    fn open_case(&mut self, request: Box<Request>, lineage: Lineage) -> ControlFlow<Verdict, Case> {
+    fn open_case(&mut self, request: Request, lineage: Lineage) -> ControlFlow<Verdict, Case> {
         let assessment: Assessment = self.assessor.assess(&request, &lineage, &|file| self.gate.is_own(file));
         let (mut actions, changes, leave): (Vec<Action>, Vec<Change>, Leave) = match assessment {
             Assessment::Actions { actions, changes, leave } => (actions, changes, leave),

@@ -24,7 +24,7 @@ pub struct Pause {
     pub question: Question,
     resource: Resource,
     /// Calls that have not been looked at.
-    queued: Vec<Box<Request>>,
+    queued: Vec<Request>,
     /// Calls that will fail, once their callers may go on.
     refused: Vec<CallId>,
 }
@@ -55,7 +55,7 @@ impl Supervisor {
     }
 
     /// Gives a call back unless it has to wait for more of a limit.
-    pub(super) fn admit(&mut self, request: Box<Request>, lineage: &Lineage) -> Option<Box<Request>> {
+    pub(super) fn admit(&mut self, request: Request, lineage: &Lineage) -> Option<Request> {
         let is_spent: bool = self.budgets.is_spent(Resource::Steps) && !self.hooks.is_step_paid();
         if let Some(exec) = step(&request, lineage).filter(|_| is_spent) {
             let step: Action =

@@ -164,7 +164,7 @@ impl Supervisor {
 
     fn on_event(&mut self, event: Event) -> Result<()> {
         match event {
-            Event::Call(request) => self.on_call(request),
+            Event::Call(request) => self.on_call(*request),
             Event::Started { image, parent, pid, exec } => self.on_start(image, parent, pid, exec),
             Event::Reloaded { image, load } => match self.loads.get(&load).cloned() {
                 Some(code) => self.add_code(image, &code),

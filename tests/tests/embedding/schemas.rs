@@ -29,7 +29,9 @@ fn check(schema: &str, valid: &[Value], invalid: &[Value]) {
     let errors: Vec<Option<String>> =
         serde_json::Deserializer::from_slice(&output.stdout).into_iter().map(Result::unwrap).collect();
     assert_eq!(errors.len(), valid.len() + invalid.len());
-    errors[..valid.len()].iter().flatten().for_each(|error| panic!("{error}"));
+    if let Some(error) = errors[..valid.len()].iter().flatten().next() {
+        panic!("{error}");
+    }
     invalid.iter().zip(&errors[valid.len()..]).for_each(|(value, error)| assert!(error.is_some(), "{value} passes"));
 }
 
