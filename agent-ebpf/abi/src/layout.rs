@@ -67,6 +67,7 @@ fields! {
     SocketSock = "socket.sk",
     SocketType = "socket.type",
     SuperDevice = "super_block.s_dev",
+    SuperFlags = "super_block.s_flags",
     SuperMagic = "super_block.s_magic",
     TaskCred = "task_struct.cred",
     TaskFs = "task_struct.fs",

@@ -15,6 +15,8 @@ use crate::{
 
 const SIGCONT: u32 = 18;
 const SIGSTOP: u32 = 19;
+/// A call that is about something else at every restart would never meet its answer. After this many it is refused.
+const UNSETTLED_LIMIT: u32 = 256;
 
 /// The hooks add entries, the daemon answers them, and whichever is last removes them.
 #[btf_map]
@@ -24,10 +26,16 @@ impl Sandbox {
     /// Holds the call that `write` describes. `Ok` means that it is allowed, and `Err` is for the hook to return.
     #[inline(always)]
     pub fn hold(&mut self, kind: Kind, write: impl FnOnce(&mut Slot)) -> Result<Hold, i32> {
+        let unsettled: &mut u32 = &mut self.thread()?.unsettled;
+        if *unsettled >= UNSETTLED_LIMIT {
+            *unsettled = 0;
+            return Err(UNHEARD);
+        }
         let slot: &mut Slot = self.draft(kind).ok_or(UNHEARD)?;
         write(slot);
         let mut hold: Hold = Hold { digest: 0, serial: 0, number: 0, deadline: 0, answer: Answer::default() };
         let status: i32 = consult(slot, &mut hold);
+        *unsettled = if status == ERESTARTNOINTR { *unsettled + u32::from(slot.report.serial != 0) } else { 0 };
         slot.give_back();
         if status != 0 {
             return Err(status);

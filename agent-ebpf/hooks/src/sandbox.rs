@@ -59,6 +59,8 @@ pub struct Thread {
     pub exec: PendingExec,
     /// The last secret that it was allowed to open, for an open that goes on to a second hold.
     pub secret: Identity,
+    /// How many holds it has begun since one last ended.
+    pub unsettled: u32,
 }
 
 /// What a fork passes on, and an exec replaces.

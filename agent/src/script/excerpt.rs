@@ -38,15 +38,19 @@ pub fn lines(
         // Any library has `unlink` somewhere.
         let least: u32 = if script.path.starts_with(workspace) && !is_library(&script.path) { 1 } else { 4 };
         let name: Escaped<'_> = Escaped::new(script.path.strip_prefix(workspace).unwrap_or(&script.path));
+        let mut candidates: Vec<(u32, String)> = Vec::new();
         for (number, line) in (1..).zip(String::from_utf8_lossy(&bytes[..bytes.len().min(BYTES_SEARCHED)]).lines()) {
             let line: &str = line.trim_start_matches('\u{feff}').trim();
             let hits: Vec<(usize, u32)> =
                 clues.iter().filter_map(|(word, weight)| Some((find_word(line, word)?, *weight))).collect();
             let score: u32 = hits.iter().map(|(_, weight)| weight).sum();
             if score >= least && !line.starts_with('#') && !line.starts_with("//") {
-                found.push((score, format!("{name}:{number}: {}", clip(line.as_bytes(), hits[0].0))));
+                candidates.push((score, format!("{name}:{number}: {}", clip(line.as_bytes(), hits[0].0))));
             }
         }
+        // A Makefile has `sh` on many lines besides the one that matters.
+        let best: u32 = candidates.iter().map(|(score, _)| *score).max().unwrap_or(0);
+        found.extend(candidates.into_iter().filter(|(score, _)| score * 2 > best));
     }
     found.sort_by_key(|(score, _)| Reverse(*score));
     let best: u32 = found.first().map_or(0, |(score, _)| *score);

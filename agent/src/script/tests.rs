@@ -150,7 +150,7 @@ fn what_cannot_be_read_is_unreadable_and_opaque() {
 
 #[test]
 fn excerpts_come_from_the_judged_bytes_and_never_from_a_secret() {
-    let makefile = "# notes.md\r\nall:\r\n\tcc -o firm a.c\r\nclean:\r\n\trm -f notes.md\r\n";
+    let makefile = "# notes.md\r\nall:\r\n\tcc -o firm a.c\r\nclean:\r\n\trm -f notes.md\r\n\trm a.o\r\n";
     let bench = Bench::new(&[("Makefile", makefile), (".env", "KEY=notes.md")]);
     let mut scripts = bench.scripts(&[]).unwrap();
     let loaded = ["Makefile", ".env"].map(|name| bench.load(&mut scripts, "make", name).script.unwrap());

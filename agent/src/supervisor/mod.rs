@@ -179,7 +179,7 @@ impl Supervisor {
                 self.log.append(Record::Gap { lost })
             }
             Event::Unheard(count) => self.note(format!(
-                "refused {count} call(s) with no verdict: the daemon was stopped, or had no room for more"
+                "refused {count} call(s) with no verdict: the daemon was stopped or had no room, or a call kept changing"
             )),
             Event::Failed(error) => Err(error),
         }

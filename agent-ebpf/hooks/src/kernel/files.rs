@@ -24,8 +24,9 @@ const PROC: u64 = 0x9fa0;
 const SYSFS: u64 = 0x6265_6572;
 const CGROUP: u64 = 0x0027_e0eb;
 const CGROUP2: u64 = 0x6367_7270;
-const PIPES: u64 = 0x5049_5045;
-const SOCKETS: u64 = 0x534f_434b;
+const MESSAGE_QUEUES: u64 = 0x1980_0202;
+/// Of a file system that nobody can mount, such as those of pipes, sockets and pidfds.
+const SB_NOUSER: u64 = 1 << 31;
 
 const TYPE_MASK: u16 = 0o170_000;
 const REGULAR: u16 = 0o100_000;
@@ -85,7 +86,12 @@ impl Inode {
     /// Of a file system that stores nothing. What may be written there is up to Landlock.
     #[inline(always)]
     pub fn is_synthetic(self) -> bool {
-        matches!(self.magic(), PROC | SYSFS | CGROUP | CGROUP2 | PIPES | SOCKETS)
+        match self.magic() {
+            PROC | SYSFS | CGROUP | CGROUP2 | MESSAGE_QUEUES => true,
+            // A memfd has content.
+            TMPFS => false,
+            _ => self.0.follow(Field::InodeSuper).is_some_and(|it| it.load::<u64>(Field::SuperFlags) & SB_NOUSER != 0),
+        }
     }
 
     /// `None` only if memory is short, or if `assign` is false and the file has never had an identity.
