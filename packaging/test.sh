@@ -19,6 +19,8 @@ hold_a_delete() {
 echo "It installs, and the service starts"
 # A container image forbids packages to start services.
 rm -f /usr/sbin/policy-rc.d
+# Under emulation, indexing every man page takes minutes.
+rm -f /var/lib/man-db/auto-update
 dpkg --install "$package"
 systemctl is-enabled syshold
 systemctl is-active syshold
