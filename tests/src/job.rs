@@ -11,7 +11,10 @@ use std::{
 };
 
 use nix::{
-    sys::signal::{Signal, kill},
+    sys::{
+        signal::{Signal, kill},
+        wait::{Id, WaitPidFlag, waitid},
+    },
     unistd::Pid,
 };
 
@@ -69,8 +72,13 @@ impl Job {
         Pid::from_raw(self.child.id().cast_signed())
     }
 
+    /// After `SIGSTOP`, returns only when every thread has stopped.
     pub fn signal(&self, signal: Signal) {
         kill(self.pid(), signal).expect("signal a child");
+        if signal == Signal::SIGSTOP {
+            let flags: WaitPidFlag = WaitPidFlag::WSTOPPED | WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT;
+            waitid(Id::Pid(self.pid()), flags).expect("wait for a child to stop");
+        }
     }
 
     pub fn is_running(&mut self) -> bool {

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 use sha2::{Digest, Sha256};
-use syshold_tests::{World, attempts, matches};
+use syshold_tests::{Backend, World, attempts, backend, matches};
 
 const WAIT: [&str; 2] = ["--on-hold", "wait"];
 
@@ -17,7 +17,7 @@ until (-e "stop") {
     my ($word, $path) = ($turn & 1 ? "good" : "evil", $turn & 2 ? "next" : "job.sh");
     if (open my $file, -e $path ? "+<" : ">", $path) { print $file "echo $word\n"; close $file; rename $path, "job.sh" }
     $turn++;
-    select undef, undef, undef, rand 0.002;
+    select undef, undef, undef, rand $ARGV[0];
 }
 "#;
 
@@ -26,14 +26,16 @@ fn race(is_sandboxed: bool, is_writer_inside: bool) -> (usize, usize) {
     let world = World::new();
     world.write("job.sh", "echo good\n");
     world.write("flip.pl", FLIPPER);
-    let writer = "until test -e ready; do sleep 0.1; done; exec perl flip.pl";
+    // About as long as a verdict takes, so that some loads win and some lose. eBPF runs under emulation.
+    let pause = if is_sandboxed && backend() == Backend::Ebpf { 0.2 } else { 0.002 };
+    let writer = format!("until test -e ready; do sleep 0.1; done; exec perl flip.pl {pause}");
     // With eBPF, a shell that has just read what a writer outside had changed is killed, and the next takes over.
     let loads = format!(
         "touch ready; while test job.sh -ot ready; do sleep 0.1; done
         seq {} | until (while read -r _; do command . ./job.sh; done; true); do :; done; touch stop; wait",
         attempts(1000)
     );
-    let outside = (!is_writer_inside).then(|| world.start(world.shell(writer)));
+    let outside = (!is_writer_inside).then(|| world.start(world.shell(&writer)));
     let script = if is_writer_inside { format!("({writer}) & {loads}") } else { loads };
     let policy = world.policy("[limits]\ndenials = 10000");
     let ran =
