@@ -74,6 +74,10 @@ impl Stage {
     pub fn sample(&self, row: &Row, contender: Contender) -> Result<u64> {
         self.untimed(row, contender, row.reset.as_deref())?;
         nix::unistd::syncfs(File::open(self.world.root())?)?;
+        if self.backend == Backend::Ebpf {
+            // The guest's ext4 steps over each inode that was freed in the last five seconds. Idle time is free there.
+            thread::sleep(Duration::from_secs(6));
+        }
         let script: String = match &row.before {
             None => row.work.clone(),
             Some(before) => format!("({before}) >&2 && echo && read -r _ && ({}) >&2 && echo", row.work),
