@@ -50,6 +50,15 @@ impl Serialize for Escaped<'_> {
     }
 }
 
+/// Words on one line, with the quotes that show where each ends.
+pub fn command_line(words: impl IntoIterator<Item = impl AsRef<OsStr>>) -> String {
+    let needs_quotes = |character: char| character.is_whitespace() || "'\"".contains(character);
+    let quote = |word: String| {
+        if word.is_empty() || word.contains(needs_quotes) { format!("'{}'", word.replace('\'', r"'\''")) } else { word }
+    };
+    words.into_iter().map(|word| quote(Escaped::new(&word).to_string())).collect::<Vec<String>>().join(" ")
+}
+
 /// The bytes that [`Escaped`] wrote as `text`.
 pub fn unescape(text: &str) -> Result<OsString> {
     let mut bytes: Vec<u8> = Vec::with_capacity(text.len());
@@ -106,6 +115,13 @@ mod tests {
     fn hostile_bytes_become_plain_text() {
         assert_eq!(Escaped(b"a\nb\x1b[2J\xff\\").to_string(), r"a\nb\x1b[2J\xff\\");
         assert_eq!(Escaped::new("é 'q' \u{202e}\u{9b}").to_string(), r"é 'q' \xe2\x80\xae\xc2\x9b");
+    }
+
+    #[test]
+    fn one_word_cannot_pass_for_two() {
+        assert_eq!(command_line(["rm", "a b", ""]), "rm 'a b' ''");
+        assert_ne!(command_line(["a b' 'c d"]), command_line(["a b", "c d"]));
+        assert_eq!(command_line(["a\u{a0}b"]), "'a\u{a0}b'");
     }
 
     #[test]

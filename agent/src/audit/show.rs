@@ -2,14 +2,13 @@
 
 use std::{
     collections::HashMap,
-    ffi::OsString,
     io::{self, Write},
 };
 
 use clap::{ValueEnum, builder::PossibleValue};
 
 use super::{Decision, Entry, Exec, Record, Start};
-use crate::text::Escaped;
+use crate::text::{Escaped, command_line};
 
 /// Programs nested more deeply are shown at this depth.
 const INDENT_LIMIT: usize = 40;
@@ -18,22 +17,13 @@ pub fn line(entry: &Entry) -> String {
     format!("{}  {}", Escaped::new(entry.time.get(11..23).unwrap_or(&entry.time)), describe(&entry.record))
 }
 
-/// A command line, with the quotes that show where its words end.
-pub fn command(argv: &[OsString]) -> String {
-    let quote = |word: &OsString| match Escaped::new(word).to_string() {
-        word if word.is_empty() || word.contains([' ', '\'', '"']) => format!("'{}'", word.replace('\'', r"'\''")),
-        word => word,
-    };
-    argv.iter().map(quote).collect::<Vec<String>>().join(" ")
-}
-
 fn describe(record: &Record) -> String {
     match record {
         Record::Start(Start { argv, workspace, backend, mode, dry_run, .. }) => {
             let dry: &str = if *dry_run { ", dry run" } else { "" };
             let name: Option<PossibleValue> = backend.and_then(|backend| backend.to_possible_value());
             let how: Option<String> = name.map(|name| format!(" ({}, {}{dry})", name.get_name(), plain(mode)));
-            format!("start    {} in {}{}", command(argv), Escaped::new(workspace), how.unwrap_or_default())
+            format!("start    {} in {}{}", command_line(argv), Escaped::new(workspace), how.unwrap_or_default())
         }
         Record::Exec(exec) => format!("exec     {}", program(exec)),
         Record::Script(script) => format!("script   {} {:.12}", Escaped::new(&script.path), script.sha256),
@@ -46,7 +36,7 @@ fn describe(record: &Record) -> String {
 }
 
 fn program(exec: &Exec) -> String {
-    let words: String = if exec.argv.is_empty() { Escaped::new(&exec.exe).to_string() } else { command(&exec.argv) };
+    let words: String = if exec.argv.is_empty() { Escaped::new(&exec.exe).to_string() } else { command_line(&exec.argv) };
     format!("{words}{} [{}]", if exec.argv_cut { " ..." } else { "" }, exec.pid)
 }
 

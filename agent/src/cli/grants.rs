@@ -14,7 +14,7 @@ use crate::{
     person::prompt,
     state::Dirs,
     supervisor::grants::{Grant, Store, Terms},
-    text::Escaped,
+    text::{self, Escaped},
 };
 
 const DAY: u64 = 24 * 60 * 60;
@@ -78,6 +78,6 @@ impl Grants {
 }
 
 fn headline(Grant { id, terms: Terms { action, target, args, .. }, .. }: &Grant) -> String {
-    let args: String = prompt::command_line(args.iter().map(AsRef::as_ref));
+    let args: String = text::command_line(args);
     format!("{}  {action} {target} {args}", Escaped::new(id)).trim_end().to_owned()
 }

@@ -11,7 +11,7 @@ use crate::{
     audit::{self, Entry, Verified, show},
     floor,
     state::{Dirs, SandboxId},
-    text::Escaped,
+    text::{Escaped, command_line},
 };
 
 #[derive(clap::Subcommand)]
@@ -64,7 +64,7 @@ impl Command {
 fn list(dirs: &Dirs, out: &mut dyn Write) -> Result<()> {
     for id in dirs.sandboxes()? {
         match audit::start(dirs, &id) {
-            Some(start) => writeln!(out, "{id}  {}  {}", Escaped::new(&start.workspace), show::command(&start.argv))?,
+            Some(start) => writeln!(out, "{id}  {}  {}", Escaped::new(&start.workspace), command_line(&start.argv))?,
             None => writeln!(out, "{id}  (its log has no start)")?,
         }
     }

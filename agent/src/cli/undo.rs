@@ -19,7 +19,7 @@ use crate::{
     floor,
     policy::{Policy, Sources},
     state::{Dirs, SandboxId},
-    text::Escaped,
+    text::{Escaped, command_line},
     undo::{self, Caveat, Collected, Diff, Journal, Limits, Plan, Report, Step, shorten},
 };
 
@@ -146,7 +146,7 @@ fn diff(dirs: &Dirs, Subject { id, start, journal, only }: &Subject, names_only:
 fn plan(Subject { id, start, journal, only }: &Subject, force: bool) -> Result<Plan> {
     ensure!(!journal.is_running, "sandbox {id} is still running; it can be undone once it has ended");
     let plan: Plan = Plan::new(journal, only, force)?;
-    let mut text: String = format!("{id} ran `{}` in {}\n", show::command(&start.argv), Escaped::new(&start.workspace));
+    let mut text: String = format!("{id} ran `{}` in {}\n", command_line(&start.argv), Escaped::new(&start.workspace));
     if !journal.has_ended {
         text += "It was cut off: changes made since cannot be told from its own, and files that it created may stay.\n";
     }

@@ -9,7 +9,7 @@ use super::{Case, redact::Redactor};
 use crate::{
     action::{Action, Facts, Lineage, Program, Ruling, Script},
     audit::{ClaimKind, Decision, show},
-    text::Escaped,
+    text::{Escaped, command_line},
 };
 
 /// In bytes, as shown. Together they keep a request under about 12,000 tokens.
@@ -104,7 +104,7 @@ impl Page<'_> {
         for (depth, program) in lineage.programs().enumerate() {
             if depth == 0 || depth > skipped {
                 let Program { exe, argv, argv_cut, .. } = program;
-                let line: String = format!("{} (is {})", show::command(argv), Escaped::new(exe));
+                let line: String = format!("{} (is {})", command_line(argv), Escaped::new(exe));
                 lines += &(self.fit(&line, PROGRAM_LIMIT).replace('\n', " ") + "\n");
                 self.is_cut |= argv_cut;
             } else if depth == 1 {

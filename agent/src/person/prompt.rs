@@ -1,13 +1,13 @@
 //! A hold in words, for the prompt, `syshold holds` and `syshold watch`.
 
-use std::{ffi::OsStr, time::Duration};
+use std::time::Duration;
 
 use ratatui::text::Span;
 
 use super::Hold;
 use crate::{
     action::{Facts, Kind, Program},
-    text::Escaped,
+    text::{Escaped, command_line},
 };
 
 const LABEL_WIDTH: usize = 7;
@@ -96,12 +96,6 @@ fn chain(hold: &Hold) -> Vec<Row> {
 fn invocation(program: &Program) -> String {
     let words = std::iter::once(program.exe.as_os_str()).chain(program.argv.iter().skip(1).map(AsRef::as_ref));
     command_line(words) + if program.argv_cut { " …" } else { "" }
-}
-
-/// Words on one line, so that it is plain where each ends.
-pub fn command_line<'a>(words: impl Iterator<Item = &'a OsStr>) -> String {
-    let quoted = |word: String| if word.is_empty() || word.contains(' ') { format!("'{word}'") } else { word };
-    words.map(|word| quoted(Escaped::new(word).to_string())).collect::<Vec<String>>().join(" ")
 }
 
 fn evidence(program: &Program) -> impl Iterator<Item = Row> {

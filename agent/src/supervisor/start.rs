@@ -32,11 +32,11 @@ use crate::{
     gate::{Backend, Gate, Pattern, Watch},
     hook,
     judge::Panel,
-    person::{self, Desk, prompt},
+    person::{self, Desk},
     policy::{self, Policy, Settings, Sources},
     script::Scripts,
     state::{Dirs, SandboxId},
-    text::Escaped,
+    text::{self, Escaped},
     undo::{self, Recorder},
     workspace::Workspace,
 };
@@ -133,7 +133,7 @@ impl Plan {
         let budgets: Budgets = Budgets::new(&settings.limits);
         desk.notify_with(settings.notify.clone());
         desk.update(|status| {
-            status.command = prompt::command_line(options.command.iter().map(AsRef::as_ref));
+            status.command = text::command_line(&options.command);
             status.workspace = Escaped::new(&root).to_string();
             status.budgets = budgets.status();
         });

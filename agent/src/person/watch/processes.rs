@@ -32,5 +32,5 @@ fn command(pid: u32) -> Option<String> {
     let mut bytes: Vec<u8> = Vec::new();
     File::open(format!("/proc/{pid}/cmdline")).ok()?.take(MOST_ARGUMENT_BYTES).read_to_end(&mut bytes).ok()?;
     let end: usize = bytes.iter().rposition(|byte| *byte != 0)?;
-    Some(prompt::command_line(bytes[..=end].split(|byte| *byte == 0).map(OsStr::from_bytes)))
+    Some(text::command_line(bytes[..=end].split(|byte| *byte == 0).map(OsStr::from_bytes)))
 }
