@@ -15,7 +15,7 @@ use std::{
 use crate::{
     action::{Facts, Kind, Lineage},
     gate::Pattern,
-    policy::{Policy, resolve_existing},
+    policy::{Policy, resolve_existing, resolve_parent},
     workspace::{Triggers, Workspace},
 };
 
@@ -112,18 +112,10 @@ impl Aliases {
 
 /// Narrower than [`Policy::guards`], which also holds of any `config` because one in a git directory might be held.
 pub fn holds_creation(policy: &Policy, path: &Path, facts: Facts) -> bool {
-    policy.guards(path) && super::may_hold(policy, &super::action(Kind::Create, path, facts), &Lineage::default())
+    policy.guards(path) && policy.may_hold(&super::action(Kind::Create, path, facts), None, &Lineage::default())
 }
 
 /// One step along a symlink, whether or not anything is there.
 fn link_target(link: &Path) -> Option<PathBuf> {
     resolve_parent(&link.parent()?.join(fs::read_link(link).ok()?))
-}
-
-/// Resolves every symlink but a final one.
-pub fn resolve_parent(path: &Path) -> Option<PathBuf> {
-    match (path.parent(), path.file_name()) {
-        (Some(parent), Some(name)) => Some(resolve_existing(parent)?.join(name)),
-        _ => resolve_existing(path),
-    }
 }

@@ -158,7 +158,7 @@ fn operands(actor: &Program, target: &Path) -> Option<(Reach, Vec<PathBuf>)> {
         Reach::Files
     };
     let cwd: PathBuf = fs::read_link(format!("/proc/{}/cwd", actor.pid)).ok()?;
-    let resolve = |word: &[u8]| super::aliases::resolve_parent(&cwd.join(std::ffi::OsStr::from_bytes(word)));
+    let resolve = |word: &[u8]| crate::policy::resolve_parent(&cwd.join(std::ffi::OsStr::from_bytes(word)));
     let roots: Vec<PathBuf> = named.into_iter().filter(|word| !word.is_empty()).filter_map(resolve).collect();
     (roots != [target] && roots.iter().any(|root| target.starts_with(root))).then_some((reach, roots))
 }

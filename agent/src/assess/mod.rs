@@ -216,14 +216,8 @@ impl Assessor {
 
     /// Whether a rule would hold one of these, now or once a secret has been read.
     fn holds_any(&self, actions: &[Action], lineage: &Lineage) -> bool {
-        actions.iter().any(|action| may_hold(&self.policy, action, lineage))
+        actions.iter().any(|action| self.policy.may_hold(action, None, lineage))
     }
-}
-
-/// Whether a rule holds an action, or would after a secret is read. Only if not may a gate let it repeat unseen.
-pub fn may_hold(policy: &Policy, action: &Action, lineage: &Lineage) -> bool {
-    let later: Action = Action { facts: action.facts | Facts::AFTER_SECRET, ..action.clone() };
-    [action, &later].into_iter().any(|action| policy.decide(action, lineage).tier >= Tier::Judge)
 }
 
 impl<'a> Caller<'a> {

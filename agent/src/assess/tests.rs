@@ -41,7 +41,7 @@ impl Rig {
     }
 
     fn path(&self, name: &str) -> PathBuf {
-        aliases::resolve_parent(&self.fixture.root.join(name)).unwrap()
+        crate::policy::resolve_parent(&self.fixture.root.join(name)).unwrap()
     }
 
     fn object(&self, name: &str) -> Option<Object> {

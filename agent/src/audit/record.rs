@@ -131,6 +131,9 @@ pub struct Decision<L = Lineage> {
 }
 
 impl Decision {
+    /// How the message of an echo begins.
+    pub const ECHO: &str = "follows from the answer about";
+
     pub fn new(action: &Action, ruling: &Ruling, outcome: Outcome, by: Decider, image: u64, lineage: Lineage) -> Self {
         Self {
             action: action.kind,
@@ -146,6 +149,11 @@ impl Decision {
             judge: None,
             lineage,
         }
+    }
+
+    /// Whether it was settled by the answer to an earlier call, and so was never a question.
+    pub fn is_echo(&self) -> bool {
+        self.message.as_ref().is_some_and(|message| message.starts_with(Self::ECHO))
     }
 
     /// The action as the policy saw it, to decide it again.

@@ -36,7 +36,8 @@ fn describe(record: &Record) -> String {
 }
 
 fn program(exec: &Exec) -> String {
-    let words: String = if exec.argv.is_empty() { Escaped::new(&exec.exe).to_string() } else { command_line(&exec.argv) };
+    let words: String =
+        if exec.argv.is_empty() { Escaped::new(&exec.exe).to_string() } else { command_line(&exec.argv) };
     format!("{words}{} [{}]", if exec.argv_cut { " ..." } else { "" }, exec.pid)
 }
 

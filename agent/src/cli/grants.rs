@@ -11,7 +11,6 @@ use anyhow::{Result, bail};
 
 use crate::{
     floor,
-    person::prompt,
     state::Dirs,
     supervisor::grants::{Grant, Store, Terms},
     text::{self, Escaped},

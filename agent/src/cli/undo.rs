@@ -15,12 +15,12 @@ use anyhow::{Context, Result, anyhow, ensure};
 use bytesize::ByteSize;
 
 use crate::{
-    audit::{self, End, Log, Record, Start, show},
+    audit::{self, Start},
     floor,
     policy::{Policy, Sources},
     state::{Dirs, SandboxId},
     text::{Escaped, command_line},
-    undo::{self, Caveat, Collected, Diff, Journal, Limits, Plan, Report, Step, shorten},
+    undo::{self, Caveat, Collected, Diff, Journal, Limits, Plan, Report, shorten},
 };
 
 #[derive(clap::Subcommand)]
@@ -182,21 +182,12 @@ fn confirm() -> Result<bool> {
 }
 
 fn apply(dirs: &Dirs, subject: &Subject, plan: &Plan) -> Result<ExitCode> {
-    let id: SandboxId = dirs.create_sandbox()?;
-    let mut log: Log = Log::create(dirs, &id)?;
-    let words = ["syshold", "undo", subject.id.as_str()].into_iter().map(OsString::from);
-    let argv: Vec<OsString> = words.chain(subject.only.iter().map(OsString::from)).collect();
-    log.append(Record::Start(Start { argv, workspace: subject.start.workspace.clone(), ..Start::default() }))?;
-    log.flush()?;
-    let Report { done, occupied, failures } = plan.apply(dirs, &id)?;
+    let (id, Report { done, occupied, failures }) = plan.reverse(dirs, &subject.id, &subject.only)?;
     for directory in occupied {
         let name: String = shorten(&directory, &subject.start.workspace, true);
         eprintln!("syshold: {name} stays, since it holds files that are not undo's to remove");
     }
     let status: ExitCode = conclude(plan, &failures);
-    failures.into_iter().try_for_each(|message| log.append(Record::Note { message }))?;
-    log.append(Record::End(End { status: u8::from(status != ExitCode::SUCCESS) }))?;
-    log.flush()?;
     if done > 0 {
         eprintln!("syshold: put back {done} of {} paths; `syshold undo {id}` reverses this", plan.steps.len());
     }
@@ -206,12 +197,10 @@ fn apply(dirs: &Dirs, subject: &Subject, plan: &Plan) -> Result<ExitCode> {
 /// Succeeds only if everything that was asked for is as it was before the run.
 fn conclude(plan: &Plan, failures: &[String]) -> ExitCode {
     plan.problems.iter().chain(failures).for_each(|problem| eprintln!("syshold: {problem}"));
-    let skipped: Vec<&Step> = plan.steps.iter().filter(|step| step.is_skipped).collect();
-    if skipped.iter().any(|step| step.caveat.is_some_and(Caveat::is_conflict)) {
+    if plan.steps.iter().any(|step| step.is_skipped && step.caveat.is_some_and(Caveat::is_conflict)) {
         eprintln!("syshold: what has changed since is left as it is; --force saves it and then overwrites it");
     }
-    let is_whole: bool = skipped.is_empty() && plan.problems.is_empty() && failures.is_empty();
-    if is_whole { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    if plan.is_whole() && failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
 fn gc(dirs: &Dirs, max_age: Option<Duration>, max_size: Option<ByteSize>, logs: bool) -> Result<ExitCode> {

@@ -9,7 +9,7 @@ use std::{
 
 use nix::errno::Errno;
 
-use super::{address, connection, may_repeat, names::Names};
+use super::{address, connection, names::Names};
 use crate::{
     action::{Action, Facts, Lineage, Ruling, Target, Tier},
     gate::{Leave, Protocol},
@@ -95,8 +95,8 @@ impl Lookup {
     }
 
     fn leave(&self, answer: &Answer) -> Leave {
-        let repeat: bool = may_repeat(&self.policy, &self.action(Facts::empty()), None, &self.lineage)
-            && may_repeat(&self.policy, &answer.action, Some(answer.address.ip()), &self.lineage);
+        let repeat: bool = !self.policy.may_hold(&self.action(Facts::empty()), None, &self.lineage)
+            && !self.policy.may_hold(&answer.action, Some(answer.address.ip()), &self.lineage);
         Leave { repeat, redirect: Some(address::in_family_of(self.given, answer.address)), ..Leave::default() }
     }
 

@@ -182,7 +182,7 @@ impl Network {
             Listener::None if self.holds(&action, origin) && is_udp => self.dead_end(given),
             Listener::None if self.holds(&action, origin) => Ok(Route::Refuse(Errno::ECONNREFUSED)),
             _ => {
-                let repeat: bool = may_repeat(&self.policy, &action, Some(peer.ip()), origin.lineage);
+                let repeat: bool = !self.policy.may_hold(&action, Some(peer.ip()), origin.lineage);
                 Ok(Route::Gated(action, Leave { repeat, redirect, ..Leave::default() }))
             }
         }
@@ -236,13 +236,4 @@ impl Network {
 
 fn connection(target: Target, facts: Facts) -> Action {
     Action { kind: Kind::Connect, target, facts }
-}
-
-/// Whether a gate may pass the same connection unseen: no rule holds it, or would once a secret has been read.
-fn may_repeat(policy: &Policy, action: &Action, answer: Option<IpAddr>, lineage: &Lineage) -> bool {
-    let later: Action = Action { facts: action.facts | Facts::AFTER_SECRET, ..action.clone() };
-    [action, &later].into_iter().all(|action| {
-        let resolved: Option<Ruling> = answer.map(|answer| policy.decide_resolved(action, answer, lineage));
-        resolved.into_iter().chain([policy.decide(action, lineage)]).all(|ruling| ruling.tier < Tier::Judge)
-    })
 }

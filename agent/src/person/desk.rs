@@ -50,7 +50,8 @@ impl Desk {
         let (relayed, printed) = if io::stderr().is_terminal() { (Some(queue), None) } else { (None, Some(queue)) };
         let (relay, terminal) =
             relay::start(Arc::clone(&board), prompt, relayed).context("cannot make the sandbox's terminal")?.unzip();
-        let printer: Option<JoinHandle<()>> = printed.map(|queue| thread::spawn(|| print(queue)));
+        let printer: Option<JoinHandle<()>> =
+            printed.map(|queue| thread::Builder::new().name("stderr".into()).spawn(|| print(queue))).transpose()?;
         let dropped_lines: AtomicUsize = AtomicUsize::new(0);
         Ok(Self { board, notifier: None, terminal, relay, lines: Some(lines), dropped_lines, printer, _server: server })
     }

@@ -33,7 +33,7 @@ use anyhow::{Context, Result};
 pub use agent::{Memory, choose_profile};
 pub use layers::Sources;
 pub use learn::learn;
-pub use pattern::resolve_existing;
+pub use pattern::{resolve_existing, resolve_parent};
 pub use rules::Match;
 pub use settings::{Api, Judge, Limits, Settings};
 pub use show::show;
@@ -46,7 +46,7 @@ use self::{
     pattern::{Glob, List, PathGlob, Places},
 };
 use crate::{
-    action::{Action, Lineage, Ruling},
+    action::{Action, Facts, Lineage, Ruling, Tier},
     state::Dirs,
     text::Escaped,
 };
@@ -94,6 +94,16 @@ impl Policy {
     /// Decides a connection to a name again, now that the name is known to stand for `answer`.
     pub fn decide_resolved(&self, action: &Action, answer: IpAddr, lineage: &Lineage) -> Ruling {
         self.rules.decide(action, Some(answer.to_canonical()), lineage)
+    }
+
+    /// Whether a rule holds an action, or would once a secret has been read. Only if not may a gate let it repeat
+    /// unseen. `answer` is as for [`Self::decide_resolved`].
+    pub fn may_hold(&self, action: &Action, answer: Option<IpAddr>, lineage: &Lineage) -> bool {
+        let later: Action = Action { facts: action.facts | Facts::AFTER_SECRET, ..action.clone() };
+        [action, &later].into_iter().any(|action| {
+            self.decide(action, lineage).tier >= Tier::Judge
+                || answer.is_some_and(|answer| self.decide_resolved(action, answer, lineage).tier >= Tier::Judge)
+        })
     }
 
     /// Every rule that matches an action, layer by layer, in the order in which they are written.

@@ -9,6 +9,7 @@ use super::case::{Case, Finding, Ruled};
 use crate::{
     action::{Decider, Kind, Outcome, Ruling, Target, Tier},
     assess::Loss,
+    audit::Decision,
     gate::ImageId,
 };
 
@@ -53,8 +54,8 @@ impl Intents {
         if self.0.len() == MOST_INTENTS {
             self.0.remove(0);
         }
-        let finding: Finding = Finding { is_echo: true, ..finding.clone() }
-            .saying(format!("follows from the answer about {}", action.target));
+        let finding: Finding =
+            Finding { is_echo: true, ..finding.clone() }.saying(format!("{} {}", Decision::ECHO, action.target));
         let (image, pid): (ImageId, u32) = (case.request.actor.image, case.request.actor.pid);
         self.0.push(Intent { image, pid, aim, target: action.target, finding, until: Instant::now() + lifetime });
     }

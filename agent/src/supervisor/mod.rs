@@ -42,7 +42,7 @@ use nix::sys::signal::Signal;
 pub use backend::Ready;
 pub use finish::FAILED;
 pub use options::{Options, Preference};
-pub use start::run;
+pub use start::{lay_floor, run};
 
 use self::{
     agent::Hooks, budgets::Budgets, grants::Grants, images::Images, intents::Intents, judging::Judging, limits::Pause,

@@ -57,6 +57,7 @@ pub fn run(mut options: Options) -> Result<u8> {
     let policy: Arc<Policy> = Arc::new(Policy::load(&sources, &dirs, workspace.root())?);
     let ready: Ready = Ready::choose(ebpf, named, policy.settings().backend)?;
     let on_hold: OnHold = on_hold(options.on_hold)?;
+    policy.create_caches();
     let floor: Arc<Floor> = Arc::new(lay_floor(&policy, &workspace)?);
 
     let id: SandboxId = dirs.create_sandbox()?;
@@ -82,8 +83,8 @@ fn on_hold(chosen: Option<OnHold>) -> Result<OnHold> {
     }
 }
 
-fn lay_floor(policy: &Policy, workspace: &Workspace) -> Result<Floor> {
-    policy.create_caches();
+/// The policy's roots, and what git needs of the workspace's repository.
+pub fn lay_floor(policy: &Policy, workspace: &Workspace) -> Result<Floor> {
     let git_dirs: Vec<PathBuf> = workspace.git_dirs();
     let read: Vec<PathBuf> = [policy.read_roots(), &git_dirs, &[workspace.top().to_owned()]].concat();
     let is_writable: bool = policy.write_roots().iter().any(|root| workspace.root().starts_with(root));

@@ -14,6 +14,7 @@ mod plan;
 mod recorder;
 mod repository;
 mod restore;
+mod reversal;
 mod state;
 mod store;
 #[cfg(test)]

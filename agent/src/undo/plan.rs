@@ -77,6 +77,11 @@ impl Plan {
         Ok(plan)
     }
 
+    /// Whether it would leave all that was asked for as it was before the run.
+    pub fn is_whole(&self) -> bool {
+        self.problems.is_empty() && !self.steps.iter().any(|step| step.is_skipped)
+    }
+
     /// A git directory is taken back as a whole or not at all, except that a missing object can always return.
     fn protect_repositories(&mut self, journal: &Journal) {
         let conflicts = self.steps.iter().filter(|step| step.caveat.is_some_and(Caveat::is_conflict));

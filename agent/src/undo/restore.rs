@@ -1,4 +1,4 @@
-//! Carries out a plan, and records that as a run of its own so that it can be undone in turn.
+//! Carries out a plan.
 //!
 //! Each step leaves its path as the run left it, absent, or as it was before. A plan made after an interruption
 //! therefore picks up the rest.
@@ -46,7 +46,7 @@ pub struct Report {
 
 impl Plan {
     /// `id` names the undo itself. A step that fails is reported, and the others go on.
-    pub fn apply(&self, dirs: &Dirs, id: &SandboxId) -> Result<Report> {
+    pub(super) fn apply(&self, dirs: &Dirs, id: &SandboxId) -> Result<Report> {
         // A full store must not stand between a user and their files, nor push out the very run that is being undone.
         let mut recorder: Recorder = Recorder::open(dirs, id, Limits { size: u64::MAX, age: Duration::MAX })?;
         let mut report: Report = Report::default();

@@ -19,6 +19,7 @@ use crate::{
     net,
     policy::{self, Match, Policy},
     state::Dirs,
+    supervisor,
     text::Escaped,
     workspace::Workspace,
 };
@@ -113,12 +114,9 @@ fn address(kind: Kind, text: &OsStr) -> Result<(Target, Facts)> {
 /// The path as a gate would report it. An action on a name does not follow a last symlink.
 fn locate(kind: Kind, path: &Path) -> Result<PathBuf> {
     let path: PathBuf = std::path::absolute(path)?;
-    let resolved: Option<PathBuf> = match (kind, path.parent(), path.file_name()) {
-        (Kind::Create | Kind::Delete | Kind::Rename, Some(parent), Some(name)) => {
-            policy::resolve_existing(parent).map(|parent| parent.join(name))
-        }
-        _ => policy::resolve_existing(&path),
-    };
+    let is_on_name: bool = matches!(kind, Kind::Create | Kind::Delete | Kind::Rename);
+    let resolved: Option<PathBuf> =
+        if is_on_name { policy::resolve_parent(&path) } else { policy::resolve_existing(&path) };
     resolved.with_context(|| format!("cannot resolve {}", Escaped::new(&path)))
 }
 
@@ -135,7 +133,7 @@ fn survey(
     let Some(call) = call(kind, path) else {
         return Ok(Ok(if path.starts_with(workspace.root()) { Facts::WORKSPACE } else { Facts::empty() }));
     };
-    let floor: Floor = Floor::new(policy.read_roots(), &[policy.write_roots(), &workspace.git_dirs()].concat())?;
+    let floor: Floor = supervisor::lay_floor(policy, &workspace)?;
     let request: Request = Request { id: CallId(0), actor: Actor { pid: 0, tid: 0, image: ImageId::LAUNCHER }, call };
     let mut assessor: Assessor = Assessor::new(Arc::clone(policy), workspace, Arc::new(floor), dirs);
     let routine: &str = "routine: it is disposable, so no rule is asked";

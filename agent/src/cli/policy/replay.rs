@@ -73,7 +73,7 @@ impl Options {
         let decided = history.decisions.iter().map(|(seq, decision)| {
             let judge: Option<Judgements> = decision.judge.clone().map(|judgement| Judgements(vec![judgement]));
             let was: Said = Said { tier: decision.tier, rule: Some(decision.rule.clone()), judge };
-            let retrial: Option<&Retrial<'_>> = retrial.as_ref().filter(|_| !retrial::is_echo(decision));
+            let retrial: Option<&Retrial<'_>> = retrial.as_ref().filter(|_| !decision.is_echo());
             Comparison::new(*seq, decision.to_action(), &decision.lineage, was, &policy, retrial)
         });
         let started = history.routine.iter().map(|(seq, action, lineage)| {

@@ -14,9 +14,6 @@ use crate::{
     script,
 };
 
-/// How the log marks a call that was settled by the answer to an earlier one, and so was never a question.
-const ECHO: &str = "follows from the answer about ";
-
 pub struct Retrial<'a> {
     history: &'a History,
     policy: &'a Policy,
@@ -65,7 +62,7 @@ impl<'a> Retrial<'a> {
 
     fn questions_before(&self, seq: u64) -> Vec<Decision> {
         let earlier = self.history.decisions.iter().filter(|(at, _)| *at < seq).map(|(_, decision)| decision);
-        let questions = earlier.filter(|decision| decision.tier >= Tier::Judge && !is_echo(decision));
+        let questions = earlier.filter(|decision| decision.tier >= Tier::Judge && !decision.is_echo());
         let mut latest: Vec<Decision> = questions.rev().take(Case::RECENT).cloned().collect();
         latest.reverse();
         latest
@@ -75,10 +72,6 @@ impl<'a> Retrial<'a> {
         let latest = |what: ClaimKind| self.history.claims.iter().rfind(|(at, claim)| *at < seq && claim.what == what);
         [ClaimKind::Request, ClaimKind::Tool].into_iter().filter_map(latest).map(|(_, claim)| claim.clone()).collect()
     }
-}
-
-pub fn is_echo(decision: &Decision) -> bool {
-    decision.message.as_ref().is_some_and(|message| message.starts_with(ECHO))
 }
 
 impl Judgements {

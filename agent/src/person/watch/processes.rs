@@ -4,7 +4,7 @@ use std::{ffi::OsStr, fs::File, io::Read, os::unix::ffi::OsStrExt};
 
 use crate::{
     floor::{self, children},
-    person::prompt,
+    text,
 };
 
 /// More than a screen shows. It bounds the work when a sandbox forks without end.

@@ -12,7 +12,7 @@ pub use command::{Arguments, Command, own_arguments};
 pub use glob::Glob;
 pub use host::{Host, Ports};
 pub use list::{List, Many};
-pub use path::{PathGlob, Places, Root, resolve_existing};
+pub use path::{PathGlob, Places, Root, resolve_existing, resolve_parent};
 
 /// How to read a case that a pattern cannot settle, such as arguments that were cut short.
 ///

@@ -225,6 +225,14 @@ pub fn resolve_existing(path: &Path) -> Option<PathBuf> {
     })
 }
 
+/// Resolves every symlink but a final one.
+pub fn resolve_parent(path: &Path) -> Option<PathBuf> {
+    match (path.parent(), path.file_name()) {
+        (Some(parent), Some(name)) => Some(resolve_existing(parent)?.join(name)),
+        _ => resolve_existing(path),
+    }
+}
+
 impl FromStr for PathGlob {
     type Err = anyhow::Error;
 
