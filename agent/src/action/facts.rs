@@ -50,6 +50,8 @@ bitflags::bitflags! {
         const ALIAS = 1 << 23;
         /// The file was moved aside, and one of the sandbox's own has taken its name.
         const REPLACED = 1 << 24;
+        /// A FIFO, or a socket that nobody listens on.
+        const NO_CONTENT = 1 << 25;
     }
 }
 

@@ -6,7 +6,10 @@
 use std::{
     collections::BTreeMap,
     ops::Bound,
-    os::{fd::AsFd, unix::fs::FileExt},
+    os::{
+        fd::AsFd,
+        unix::fs::{FileExt, FileTypeExt},
+    },
     path::{Path, PathBuf},
 };
 
@@ -77,6 +80,8 @@ impl Assessor {
         if is_working_file(facts) && !file.metadata.is_dir() {
             facts = (facts - REMADE) | self.worth(file, facts, caller);
         }
+        let is_hollow: bool = file.metadata.file_type().is_fifo() || file.is_stale_socket();
+        facts.set(Facts::NO_CONTENT, is_hollow && !self.originals.has(&file.path));
         let is_bulk: bool = self.deletions >= self.policy.bulk_threshold() && counts_as_bulk(facts) && !caller.is_git();
         facts.set(Facts::BULK, is_bulk);
         Some(action(Kind::Delete, &file.path, facts))

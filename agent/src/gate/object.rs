@@ -6,7 +6,10 @@ use std::{
     io,
     os::{
         fd::{AsRawFd, OwnedFd},
-        unix::fs::OpenOptionsExt,
+        unix::{
+            fs::{FileTypeExt, OpenOptionsExt},
+            net::UnixDatagram,
+        },
     },
     path::{Path, PathBuf},
     sync::Arc,
@@ -58,6 +61,14 @@ impl Object {
         }
         // O_NONBLOCK: a lease on the file must not stall us either.
         OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(self.pinned_path())
+    }
+
+    /// Whether it is a socket that nobody listens on. A service notices nothing of this: a stream socket fails the
+    /// probe with `EPROTOTYPE`, and to a datagram socket nothing is sent.
+    pub fn is_stale_socket(&self) -> bool {
+        let probe = || UnixDatagram::unbound()?.connect(self.pinned_path());
+        self.metadata.file_type().is_socket()
+            && probe().is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
     }
 }
 

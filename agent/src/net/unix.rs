@@ -1,10 +1,6 @@
 //! Connections to unix sockets.
 
-use std::{
-    ffi::OsStr,
-    io,
-    os::unix::{fs::FileTypeExt, net::UnixDatagram},
-};
+use std::{ffi::OsStr, io, os::unix::fs::FileTypeExt};
 
 use nix::errno::Errno;
 
@@ -28,7 +24,7 @@ impl Network {
             Route::Free(Leave::default())
         } else if is_among(&NAME_SERVICES) || is_among(&LIBC_SERVICES) && self.holds(&action, origin) {
             Route::Refuse(Errno::ENOENT)
-        } else if !file.metadata.file_type().is_socket() || is_stale(file) {
+        } else if !file.metadata.file_type().is_socket() || file.is_stale_socket() {
             Route::Refuse(Errno::ECONNREFUSED)
         } else {
             Route::Gated(action, Leave::default())
@@ -43,10 +39,4 @@ impl Network {
             Listener::Outside => Route::Gated(action, Leave::default()),
         })
     }
-}
-
-/// A service notices nothing of this: a stream socket fails it with `EPROTOTYPE`, and to a datagram socket nothing is sent.
-fn is_stale(file: &Object) -> bool {
-    let probe: io::Result<()> = UnixDatagram::unbound().and_then(|socket| socket.connect(file.pinned_path()));
-    probe.is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
 }
