@@ -84,6 +84,16 @@ fn a_verdict_on_a_rename_does_not_cover_a_victim_that_appears_later() {
 }
 
 #[test]
+fn a_call_that_is_about_another_file_at_each_restart_fails() {
+    let world = world();
+    world.sh("mkdir many && cd many && seq -w 0 299 | xargs touch").ok();
+    world.run(&[], "probe restless").exits(1).says("EPERM").says("with no verdict");
+    assert_eq!(world.sh("ls many | wc -l").stdout.trim(), "300");
+    world.sh("probe restless").ok();
+    assert!(!world.exists("many/000"));
+}
+
+#[test]
 fn a_traced_process_is_held_like_any_other() {
     let world = world();
     world.run(&[], "strace -fo /dev/null rm README.md notes.md").exits(1);

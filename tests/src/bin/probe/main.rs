@@ -19,6 +19,7 @@ const USAGE: &str = "usage: probe CALL ARG... [, CALL ARG...]...  raw system cal
        probe flip-argument FILE   runs `FILE open` while a thread flips the argument to shut
        probe threads COUNT        unlinks many/N from as many threads at once
        probe interrupted A B      unlinks A under a timer whose handler unlinks B
+       probe restless             unlinks many/N, with another N at each SIGCONT
        probe give SOCKET FILE     opens FILE for writing and passes it over SOCKET
        probe take SOCKET          listens on SOCKET and writes to the descriptor that it is passed";
 
@@ -42,6 +43,7 @@ fn run(words: &[&str]) -> Result<()> {
         ["flip-argument", program] => races::flip_argument(program),
         ["threads", count] => races::threads(count.parse()?),
         ["interrupted", first, second] => races::interrupted(first, second),
+        ["restless"] => races::restless(),
         ["give", socket, file] => descriptors::give(socket, file),
         ["take", socket] => descriptors::take(socket),
         _ => calls::run(words),

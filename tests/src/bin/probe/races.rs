@@ -7,7 +7,7 @@ use std::{
     process, ptr,
     sync::{
         Barrier, OnceLock,
-        atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering::Relaxed},
     },
     thread,
     time::Duration,
@@ -148,6 +148,24 @@ pub fn interrupted(first: &str, second: &str) -> Result<()> {
     fs::remove_file(first)?;
     while fs::exists(second)? {
         thread::sleep(Duration::from_millis(1));
+    }
+    Ok(())
+}
+
+/// Starts at `many/000`. The eBPF gate restarts a call with SIGCONT, so no two tries are about the same file.
+pub fn restless() -> Result<()> {
+    static PATH: [AtomicU8; 9] = [const { AtomicU8::new(0) }; 9];
+    static TRIES: AtomicU32 = AtomicU32::new(0);
+    extern "C" fn move_on(_: libc::c_int) {
+        let number: u32 = TRIES.fetch_add(1, Relaxed);
+        let digits: [u8; 3] = [100, 10, 1].map(|unit| b'0' + (number / unit % 10) as u8);
+        PATH.iter().zip(b"many/".iter().chain(&digits)).for_each(|(cell, byte)| cell.store(*byte, Relaxed));
+    }
+    move_on(0);
+    // SAFETY: the handler touches only atomics, the last byte ends the string, and only the kernel reads it.
+    unsafe {
+        signal(Signal::SIGCONT, SigHandler::Handler(move_on))?;
+        Errno::result(libc::unlink(PATH.as_ptr().cast()))?;
     }
     Ok(())
 }
