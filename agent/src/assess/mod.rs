@@ -26,7 +26,7 @@ use nix::errno::Errno;
 pub use loss::Loss;
 
 use crate::{
-    action::{Action, Facts, Kind, Lineage, Program, Target, Tier},
+    action::{Action, Facts, Kind, Lineage, Program, Target},
     floor::Floor,
     gate::{Call, Exec, Leave, Marks, Names, Object, Protocol, Request},
     net::{Lookup, Network, Origin, Route},

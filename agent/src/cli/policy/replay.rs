@@ -13,7 +13,7 @@ use serde::Serialize;
 use super::{
     Choice,
     history::History,
-    retrial::{self, Judgements, Retrial},
+    retrial::{Judgements, Retrial},
 };
 use crate::{
     action::{Action, Kind, Lineage, Ruling, Target, Tier},
