@@ -4,6 +4,7 @@ use std::{collections::HashSet, fs, os::unix::fs::MetadataExt};
 
 use super::*;
 use crate::{
+    action::Tier,
     gate::{Actor, CallId, Entry, ImageId, Load, Place, Shape},
     workspace::tests::Fixture,
 };
