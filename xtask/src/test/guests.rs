@@ -158,10 +158,6 @@ impl Plan {
     fn script(&self, machine: Machine, binaries: &[(String, PathBuf)]) -> Result<Vec<u8>> {
         let mut script: Vec<u8> = PRELUDE.into();
         for suite in self.suites.iter().filter(|suite| suite.on.as_ref().is_none_or(|only| only.contains(&machine))) {
-            let (_, binary) = binaries
-                .iter()
-                .find(|(name, _)| *name == suite.test)
-                .with_context(|| format!("there is no test binary named {}", suite.test))?;
             let backend: &str = suite.backend.as_deref().unwrap_or("ebpf");
             let mut words: Vec<Vec<u8>> = vec![quote(format!("{} on {backend}", suite.test)), quote("env")];
             words.push(quote(format!("SYSHOLD_TEST_BACKEND={backend}")));
@@ -169,7 +165,7 @@ impl Plan {
             let share: String = format!("SYSHOLD_TEST_SHARE={}/{}", machine as usize, Machine::value_variants().len());
             words.extend(suite.spread.then(|| quote(share)));
             words.extend(suite.env.iter().map(quote));
-            words.extend([quote("SYSHOLD=/usr/local/bin/syshold"), quote(binary)]);
+            words.extend([quote("SYSHOLD=/usr/local/bin/syshold"), quote(binary(binaries, &suite.test)?)]);
             words.extend(suite.args.iter().map(quote));
             let (before, after): (&str, &str) = match suite.schedule {
                 None => ("", "\n"),
@@ -181,6 +177,11 @@ impl Plan {
         script.extend(VERDICT.bytes());
         Ok(script)
     }
+}
+
+pub fn binary<'a>(binaries: &'a [(String, PathBuf)], test: &str) -> Result<&'a Path> {
+    let found: Option<&(String, PathBuf)> = binaries.iter().find(|(name, _)| name == test);
+    found.map(|(_, path)| path.as_path()).with_context(|| format!("there is no test binary named {test}"))
 }
 
 /// Runs a script, and prints each line of its output with a label.

@@ -8,7 +8,7 @@ use std::{path::PathBuf, process::Command};
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 pub use guests::Choice;
-use guests::Plan;
+use guests::{Plan, binary};
 
 use crate::{
     cargo::{self, Profile, cargo},
@@ -139,6 +139,8 @@ fn on_host(arguments: &[&str], variables: &[(&str, String)]) -> Result<()> {
 
 fn in_guests(plan: &Plan, guests: &Choice) -> Result<()> {
     let binaries: Vec<(String, PathBuf)> = build()?;
+    // A guest has no network.
+    binary(&binaries, "corpus").and_then(|corpus| Command::new(corpus).arg("--fetch").run())?;
     plan.run(guests, &binaries, &Profile::Debug.syshold())
 }
 
