@@ -5,7 +5,7 @@
 
 use std::{
     ffi::{OsStr, OsString},
-    fmt::{self, Write},
+    fmt,
     os::unix::ffi::{OsStrExt, OsStringExt},
 };
 
@@ -22,7 +22,7 @@ impl<'a> Escaped<'a> {
 }
 
 /// Control characters, and those that take no room or reorder what is around them.
-fn is_invisible(character: char) -> bool {
+pub fn is_invisible(character: char) -> bool {
     character.is_control()
         || matches!(character, '\u{ad}' | '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}')
         || matches!(character, '\u{2060}'..='\u{206f}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}')
@@ -31,14 +31,12 @@ fn is_invisible(character: char) -> bool {
 impl fmt::Display for Escaped<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         for chunk in self.0.utf8_chunks() {
-            for character in chunk.valid().chars() {
-                if character == '\\' || is_invisible(character) {
-                    write!(formatter, "{}", character.encode_utf8(&mut [0; 4]).as_bytes().escape_ascii())?;
-                } else {
-                    formatter.write_char(character)?;
-                }
+            let (text, mut written): (&str, usize) = (chunk.valid(), 0);
+            for (at, found) in text.match_indices(|character| character == '\\' || is_invisible(character)) {
+                write!(formatter, "{}{}", &text[written..at], found.as_bytes().escape_ascii())?;
+                written = at + found.len();
             }
-            write!(formatter, "{}", chunk.invalid().escape_ascii())?;
+            write!(formatter, "{}{}", &text[written..], chunk.invalid().escape_ascii())?;
         }
         Ok(())
     }

@@ -72,7 +72,7 @@ impl Aliases {
         }
         let root: &Path = workspace.root();
         let Triggers { hook_dirs, configs } = workspace.triggers(home);
-        let names: Vec<Pattern> = policy.watch().create.0;
+        let names: Vec<Pattern> = policy.guarded_names().0;
         let at_top = names.iter().filter_map(|name| match name {
             Pattern::Exact(name) if name != b".git" => Some(root.join(OsStr::from_bytes(name))),
             _ => None,

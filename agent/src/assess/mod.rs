@@ -93,7 +93,7 @@ impl Assessor {
             originals: Originals::default(),
             links: Links::default(),
             network: Network::new(policy.clone()),
-            secrets: policy.watch().secrets,
+            secrets: policy.secret_names(),
             policy,
             deletions: 0,
             after_secret: false,

@@ -40,7 +40,7 @@ impl Files {
         let (temporary, caches): (Vec<PathBuf>, Vec<PathBuf>) =
             (resolve(&expand(&files.temporary)), resolve(&expand(&files.caches)));
         let mut login: Vec<PathBuf> = expand(&file.scripts.login);
-        let linked: Vec<PathBuf> = login.iter().filter_map(|path| path.canonicalize().ok()).collect();
+        let linked: Vec<PathBuf> = resolve(&login);
         add(&mut login, linked);
 
         add(&mut self.read, [expand(&files.read), login.clone()].concat());

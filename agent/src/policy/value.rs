@@ -12,7 +12,7 @@ use serde::{
 };
 
 use super::diagnostic;
-use crate::{action::Facts, text::Escaped};
+use crate::{action::Facts, text::is_invisible};
 
 /// The longest duration. Deadlines are sums, and this keeps them far from overflow.
 const DURATION_LIMIT: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
@@ -123,8 +123,7 @@ fn url(text: &str) -> Result<String> {
 fn line(text: &str) -> Result<String> {
     let line: String = text.split_whitespace().collect::<Vec<&str>>().join(" ");
     ensure!(!line.is_empty(), "this is empty; write some text");
-    let plain: String = line.replace('\\', "");
-    ensure!(Escaped::new(&plain).to_string() == plain, "this has a control character; take it out");
+    ensure!(!line.contains(is_invisible), "this has a control character; take it out");
     Ok(line)
 }
 

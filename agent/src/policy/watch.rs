@@ -31,22 +31,30 @@ impl Policy {
             coarse(names).into_iter().map(move |name| Interpreter { name, opens_only_code })
         };
         let login_names = self.files.login.iter().filter_map(|path| path.file_name());
-        let guarded = self.create_rules().filter_map(paths).flat_map(List::included).flat_map(PathGlob::landmarks);
-        // A rule on reading or loading that names no path is about those files that are reported anyway.
-        let named = |kind: Kind| self.rules.holding(kind).filter(|rule| rule.path.is_some()).flat_map(file_names);
         // A program with no path is always reported.
         let exec_rules = self.rules.holding(Kind::Exec).filter(|rule| !rule.required().contains(Facts::UNIDENTIFIED));
         Watch {
-            create: names(guarded.flat_map(|glob| glob.coarse().collect::<Vec<Pattern>>())),
+            create: self.guarded_names(),
             exec: names(exec_rules.flat_map(program_names)),
             interpreters: interpreters(&self.scripts.shells, true)
                 .chain(interpreters(&self.scripts.interpreters, false))
                 .collect(),
-            code: names(coarse(&self.scripts.code).into_iter().chain(named(Kind::Script))),
+            code: names(coarse(&self.scripts.code).into_iter().chain(self.named_by_rules(Kind::Script))),
             pinned: names(login_names.flat_map(|name| Glob::exact(name).coarse().collect::<Vec<Pattern>>())),
-            secrets: names(coarse(&self.files.secrets).into_iter().chain(named(Kind::Read))),
+            secrets: self.secret_names(),
             plain_loads_pass: self.rules.holding(Kind::Script).all(|rule| rule.required().intersects(UNUSUAL_LOAD)),
         }
+    }
+
+    /// The names whose creation a gate must report.
+    pub fn guarded_names(&self) -> Names {
+        let guarded = self.create_rules().filter_map(paths).flat_map(List::included).flat_map(PathGlob::landmarks);
+        names(guarded.flat_map(|glob| glob.coarse().collect::<Vec<Pattern>>()))
+    }
+
+    /// The names whose reading a gate must report.
+    pub fn secret_names(&self) -> Names {
+        names(coarse(&self.files.secrets).into_iter().chain(self.named_by_rules(Kind::Read)))
     }
 
     /// Whether a rule that names paths could hold the making or changing of this one, or has a fixed prefix below it.
@@ -80,6 +88,11 @@ impl Policy {
     pub fn is_open(&self, directory: &Path) -> bool {
         self.create_rules()
             .all(|rule| paths(rule).is_some_and(|globs| !globs.included().any(|glob| glob.is_past_landmark(directory))))
+    }
+
+    /// A rule on reading or loading that names no path is about those files that are reported anyway.
+    fn named_by_rules(&self, kind: Kind) -> impl Iterator<Item = Pattern> {
+        self.rules.holding(kind).filter(|rule| rule.path.is_some()).flat_map(file_names)
     }
 
     fn create_rules(&self) -> impl Iterator<Item = &Rule> {

@@ -149,7 +149,7 @@ impl FromStr for Glob {
 
 /// Reads up to, and not including, any of `stops`.
 fn take_tokens(rest: &mut &[u8], stops: &[u8]) -> Result<Vec<Token>> {
-    let mut tokens: Vec<Token> = Vec::new();
+    let mut tokens: Vec<Token> = Vec::with_capacity(rest.iter().take_while(|byte| !stops.contains(byte)).count());
     while let Some((byte, after)) = rest.split_first().filter(|(byte, _)| !stops.contains(byte)) {
         *rest = after;
         tokens.push(match byte {

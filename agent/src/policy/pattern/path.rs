@@ -5,11 +5,15 @@ use std::{
     env,
     ffi::{OsStr, OsString},
     os::unix::ffi::OsStrExt,
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
     str::FromStr,
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use nix::{
+    errno::Errno,
+    fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2},
+};
 use serde::{Deserialize, Deserializer};
 
 use super::{Glob, glob::match_with_stars};
@@ -29,7 +33,7 @@ impl Places {
     /// The home and what is above it are left out: a stray `TMPDIR=$HOME` must not open it.
     fn in_variable(&self, name: &str) -> Vec<PathBuf> {
         let paths = self.variables.get(OsStr::new(name)).into_iter().flat_map(env::split_paths);
-        let holds_home = |path: &PathBuf| self.home.starts_with(path.canonicalize().as_ref().unwrap_or(path));
+        let holds_home = |path: &PathBuf| resolve_existing(path).is_none_or(|path| self.home.starts_with(path));
         paths.filter(|path| path.is_absolute() && !holds_home(path)).collect()
     }
 }
@@ -216,8 +220,21 @@ fn matches(steps: &[Step], names: &[&OsStr]) -> bool {
     match_with_stars(steps, names, |step| matches!(step, Step::AnyDepth), accepts)
 }
 
+/// Whether an absolute path is already resolved, as far as it exists.
+///
+/// The kernel says so in one call, where `canonicalize` makes one for each component, and a policy has hundreds of paths.
+fn is_resolved(path: &Path) -> bool {
+    let how: OpenHow = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
+    path.is_absolute()
+        && !path.components().any(|component| component == Component::ParentDir)
+        && matches!(openat2(AT_FDCWD, path, how), Ok(_) | Err(Errno::ENOENT))
+}
+
 /// Resolves the symlinks in as much of a path as exists.
 pub fn resolve_existing(path: &Path) -> Option<PathBuf> {
+    if is_resolved(path) {
+        return Some(path.components().collect());
+    }
     path.ancestors().find_map(|ancestor| {
         let mut resolved: PathBuf = ancestor.canonicalize().ok()?;
         resolved.extend(path.strip_prefix(ancestor).ok()?);
@@ -257,5 +274,30 @@ impl FromStr for PathGlob {
             steps.push(Step::AnyDepth);
         }
         Ok(Self { root, prefixes: Vec::new(), steps, is_bare })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, os::unix::fs::symlink};
+
+    use super::*;
+
+    #[test]
+    fn symlinks_are_resolved_as_far_as_a_path_exists() {
+        let top = tempfile::tempdir().unwrap();
+        let top = top.path().canonicalize().unwrap();
+        fs::create_dir_all(top.join("real/inner")).unwrap();
+        symlink("real/inner", top.join("link")).unwrap();
+        for (path, resolved) in [
+            ("real/./inner/", "real/inner"),
+            ("real/missing/file", "real/missing/file"),
+            ("link", "real/inner"),
+            ("link/missing", "real/inner/missing"),
+            ("link/..", "real"),
+            ("real/inner/../missing", "real/missing"),
+        ] {
+            assert_eq!(resolve_existing(&top.join(path)).unwrap().as_os_str(), top.join(resolved), "{path}");
+        }
     }
 }
