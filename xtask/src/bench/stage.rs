@@ -19,6 +19,8 @@ use crate::host::Run;
 
 /// Where the kit appears, since every sandbox may read under `/usr`.
 const KIT: &str = "/usr/local/src";
+/// Where systemd would put a login.
+const LOGIN_CGROUP: &str = "/sys/fs/cgroup/user.slice/user-1000.slice/session-1.scope";
 const RUNTIME_SETTINGS: &str = r#"{
     "network": { "allowedDomains": [], "deniedDomains": [] },
     "filesystem": { "denyRead": [], "allowWrite": [".", "/tmp"], "denyWrite": [] }
@@ -74,15 +76,13 @@ impl Stage {
     pub fn sample(&self, row: &Row, contender: Contender) -> Result<u64> {
         self.untimed(row, contender, row.reset.as_deref())?;
         nix::unistd::syncfs(File::open(self.world.root())?)?;
-        if self.backend == Backend::Ebpf {
-            // The guest's ext4 steps over each inode that was freed in the last five seconds. Idle time is free there.
-            thread::sleep(Duration::from_secs(6));
-        }
         let script: String = match &row.before {
             None => row.work.clone(),
             Some(before) => format!("({before}) >&2 && echo && read -r _ && ({}) >&2 && echo", row.work),
         };
-        let mut command: Command = self.command(row, contender, &self.wrapper(row, contender), &script)?;
+        let session = row.before.iter().map(|_| "setsid".to_owned());
+        let wrapper: Vec<String> = session.chain(self.wrapper(row, contender)).collect();
+        let mut command: Command = self.command(row, contender, &wrapper, &script)?;
         let cost: Result<u64> = self.world.inside(|| match row.before {
             None => self.time(|| command.show()),
             Some(_) => self.time_inside(command),
@@ -106,11 +106,18 @@ impl Stage {
     }
 
     /// Times from a line written to the command until a line comes back.
+    ///
+    /// The command has a session of its own, and in a guest a cgroup, as a login has. A baseline that shared both with
+    /// our server would switch to it more cheaply than any real client can.
     fn time_inside(&self, mut command: Command) -> Result<u64> {
         let mut child: Child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         let mut lines: io::Lines<BufReader<ChildStdout>> =
             BufReader::new(child.stdout.take().context("no pipe")?).lines();
         lines.next().context("`before` failed")??;
+        if self.backend == Backend::Ebpf {
+            fs::create_dir_all(LOGIN_CGROUP)?;
+            fs::write(Path::new(LOGIN_CGROUP).join("cgroup.procs"), child.id().to_string())?;
+        }
         let cost: u64 = self.time(|| {
             child.stdin.take().context("no pipe")?.write_all(b"\n")?;
             lines.next().context("`work` failed")??;

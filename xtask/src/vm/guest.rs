@@ -97,7 +97,9 @@ impl Guest {
             fs::copy(syshold, job.join("syshold"))?;
         }
         File::create(job.join("scratch"))?.set_len(SCRATCH_BYTES)?;
-        Command::new("/sbin/mkfs.ext4").args(["-q", "-O", "^has_journal"]).arg(job.join("scratch")).run()
+        // Without a journal ext4 is quicker, but steps over each inode that was lately freed, so counts would vary.
+        let journal: &str = if self.count_instructions { "has_journal" } else { "^has_journal" };
+        Command::new("/sbin/mkfs.ext4").args(["-q", "-O", journal]).arg(job.join("scratch")).run()
     }
 
     fn failure(&self, job: &Path, what: &str) -> anyhow::Error {
