@@ -117,6 +117,19 @@ impl Plan {
         Self::whole(["corpus".to_owned()])
     }
 
+    /// The signal tests, with these variables. The daemon's are apart, since they need a machine with no other daemon.
+    pub fn signals(env: &[String], rounds: u32) -> Self {
+        let suite = |args: &[&str]| Suite {
+            test: "faults".into(),
+            args: args.iter().copied().map(String::from).collect(),
+            env: env.to_vec(),
+            ..Suite::default()
+        };
+        // Emulated, a round takes about a quarter of the minute that it gets.
+        let timeout: Duration = Guest::TIMEOUT + Duration::from_mins(rounds.into());
+        Self { suites: vec![suite(&["signals::"]), suite(&["signals::", "--ignored"])], timeout: Some(timeout) }
+    }
+
     /// Controls use no sandbox, so the host's run of them serves.
     fn whole(tests: impl IntoIterator<Item = String>) -> Self {
         let suite = |test: String| Suite { test, args: vec!["--skip".into(), "::control".into()], ..Suite::default() };

@@ -97,8 +97,7 @@ pub fn faults(&Faults { rounds, seed, host_only, ref guests }: &Faults) -> Resul
         return Ok(());
     }
     let env: [String; 2] = settings(6).map(|(name, value)| format!("{name}={value}"));
-    let suite = |arguments: &str| format!("[[run]]\ntest = 'faults'\nenv = {env:?}\nargs = [{arguments}]\n");
-    in_guests(&toml::from_str(&(suite("'signals::'") + &suite("'signals::', '--ignored'")))?, guests)
+    in_guests(&Plan::signals(&env, rounds), guests)
 }
 
 fn lint() -> Result<()> {

@@ -42,15 +42,16 @@ pub struct Guest {
 }
 
 impl Guest {
+    pub const TIMEOUT: Duration = Duration::from_mins(20);
+
     pub fn new(series: Series) -> Self {
-        let timeout: Duration = Duration::from_secs(20 * 60);
         Self {
             series,
             syshold: None,
             count_instructions: false,
             systemd: false,
             cpus: 2,
-            timeout,
+            timeout: Self::TIMEOUT,
             append: String::new(),
         }
     }
