@@ -14,7 +14,7 @@ use std::{
 
 use crate::{
     action::{Facts, Kind, Lineage},
-    gate::Pattern,
+    call::Pattern,
     policy::{Policy, resolve_existing, resolve_parent},
     workspace::{Triggers, Workspace},
 };

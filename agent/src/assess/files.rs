@@ -7,7 +7,7 @@ use nix::{errno::Errno, fcntl::AtFlags, sys::stat};
 use super::{Assessor, Caller, Plan, action};
 use crate::{
     action::{Action, Facts, Kind},
-    gate::{Entry, Marks, Object, Place, Shape},
+    call::{Entry, Marks, Object, Place, Shape},
     undo::Change,
     workspace::Config,
 };
@@ -51,10 +51,10 @@ impl Assessor {
         if !facts.intersects(Facts::DISPOSABLE | Facts::TEMPORARY) {
             plan.changes.push(Change::Create(entry.clone()));
         }
-        plan.leave.created = self.own_marks(&path, facts);
-        plan.leave.forget = shape == Shape::Symlink && self.holds_any(&plan.actions, caller.lineage);
+        plan.permit.created = self.own_marks(&path, facts);
+        plan.permit.forget = shape == Shape::Symlink && self.holds_any(&plan.actions, caller.lineage);
         if shape == Shape::Directory {
-            plan.leave.created_place = self.place(&path, facts, caller);
+            plan.permit.created_place = self.place(&path, facts, caller);
         }
         Ok(plan)
     }
@@ -69,7 +69,7 @@ impl Assessor {
         let (kind, change): (Kind, fn(Object) -> Change) =
             if mark == Marks::WRITE { (Kind::Overwrite, Change::Write) } else { (Kind::Chmod, Change::Attributes) };
         let mut facts: Facts = self.describe(file, caller);
-        plan.leave.source_place = self.source_place(file);
+        plan.permit.source_place = self.source_place(file);
         if has_other_names(file) && !file.own {
             facts -= Facts::DISPOSABLE;
         }
@@ -88,7 +88,7 @@ impl Assessor {
         } else {
             !has_other_names(file) && !self.holds_any(&plan.actions, caller.lineage)
         };
-        plan.leave.marks.set(mark, may_repeat);
+        plan.permit.marks.set(mark, may_repeat);
         Ok(plan)
     }
 
@@ -99,7 +99,7 @@ impl Assessor {
         }
         let mut facts: Facts = self.describe(file, caller);
         let mut plan: Plan = Plan::default();
-        plan.leave.source_place = self.source_place(file);
+        plan.permit.source_place = self.source_place(file);
         if let Some(successor) = self.successor(file, caller) {
             facts |= Facts::REPLACED;
             plan.actions.push(action(Kind::Overwrite, &successor.path, self.describe(&successor, caller)));
@@ -175,8 +175,8 @@ impl Assessor {
     /// Lets later creations beside `entry` pass, where that is safe.
     pub(super) fn open_directory(&mut self, entry: &Entry, caller: &Caller<'_>, plan: &mut Plan) {
         let facts: Facts = self.sites.of(&entry.directory.path, true);
-        plan.leave.entry_place = self.place(&entry.directory.path, facts, caller);
-        if plan.leave.entry_place == Place::OPEN && !facts.intersects(Facts::DISPOSABLE | Facts::TEMPORARY) {
+        plan.permit.entry_place = self.place(&entry.directory.path, facts, caller);
+        if plan.permit.entry_place == Place::OPEN && !facts.intersects(Facts::DISPOSABLE | Facts::TEMPORARY) {
             plan.changes.push(Change::Opened(entry.directory.clone()));
         }
     }

@@ -5,7 +5,7 @@
 use std::{collections::HashMap, os::unix::fs::MetadataExt, path::PathBuf};
 
 use super::files::exists;
-use crate::gate::{Call, Object};
+use crate::call::{Call, Object};
 
 /// Past this many, deleting a further one is judged like any deletion.
 const LIMIT: usize = 200_000;

@@ -10,7 +10,7 @@ use std::{
 use super::{Assessor, Caller, IsOwn, is_named, walk::Walk};
 use crate::{
     action::{Action, Facts, Kind, Lineage, Program, Tier},
-    gate::Object,
+    call::Object,
     text::Escaped,
 };
 

@@ -1,6 +1,6 @@
 //! A call in; out come its actions with their facts, what undo must save, and what the gate may remember.
 //!
-//! Nothing here decides. The policy is consulted only to learn what would be held, since a [`Leave`] must never make
+//! Nothing here decides. The policy is consulted only to learn what would be held, since a [`Permit`] must never make
 //! routine what a rule could hold, nor hide from undo a change that it needs.
 
 mod aliases;
@@ -27,8 +27,8 @@ pub use loss::Loss;
 
 use crate::{
     action::{Action, Facts, Kind, Lineage, Program, Target},
+    call::{Call, Exec, Marks, Names, Object, Permit, Protocol, Request},
     floor::Floor,
-    gate::{Call, Exec, Leave, Marks, Names, Object, Protocol, Request},
     net::{Lookup, Network, Origin, Route},
     policy::Policy,
     state::Dirs,
@@ -43,13 +43,13 @@ use sites::Sites;
 #[derive(Debug)]
 pub enum Assessment {
     /// No rule applies and there is nothing to save.
-    Routine(Leave),
+    Routine(Permit),
     /// The floor or the kernel would refuse it, so it is worth neither a question nor a record.
     Refuse(Errno),
     /// The call is no longer what the gate saw.
     Again,
-    /// If every action is allowed, save the changes and answer with the leave. There may be changes and no action.
-    Actions { actions: Vec<Action>, changes: Vec<Change>, leave: Leave },
+    /// If every action is allowed, save the changes and answer with the permit. There may be changes and no action.
+    Actions { actions: Vec<Action>, changes: Vec<Change>, permit: Permit },
 }
 
 /// Whether a file is the sandbox's own. Only the gate knows.
@@ -83,7 +83,7 @@ struct Caller<'a> {
 struct Plan {
     actions: Vec<Action>,
     changes: Vec<Change>,
-    leave: Leave,
+    permit: Permit,
 }
 
 impl Assessor {
@@ -165,7 +165,7 @@ impl Assessor {
         let mut plan: Plan = Plan::default();
         plan.actions.push(action(Kind::Exec, &exec.path, facts | self.history()));
         // A directory is open to every program or to none, and what an install script creates must be seen.
-        plan.leave.forget = lineage.actor().is_some_and(install::is_installer);
+        plan.permit.forget = lineage.actor().is_some_and(install::is_installer);
         Ok(plan)
     }
 
@@ -173,7 +173,7 @@ impl Assessor {
         self.sites.check_readable(&file.path)?;
         let mut plan: Plan = Plan::default();
         plan.actions.extend(self.reading(file, lineage));
-        plan.leave.marks.set(Marks::READ, !self.holds_any(&plan.actions, lineage));
+        plan.permit.marks.set(Marks::READ, !self.holds_any(&plan.actions, lineage));
         Ok(plan)
     }
 
@@ -232,11 +232,11 @@ impl<'a> Caller<'a> {
 }
 
 impl From<Plan> for Assessment {
-    fn from(Plan { actions, changes, leave }: Plan) -> Self {
+    fn from(Plan { actions, changes, permit }: Plan) -> Self {
         if actions.is_empty() && changes.is_empty() {
-            Self::Routine(leave)
+            Self::Routine(permit)
         } else {
-            Self::Actions { actions, changes, leave }
+            Self::Actions { actions, changes, permit }
         }
     }
 }
@@ -244,9 +244,9 @@ impl From<Plan> for Assessment {
 impl From<Route> for Assessment {
     fn from(route: Route) -> Self {
         match route {
-            Route::Free(leave) => Self::Routine(leave),
+            Route::Free(permit) => Self::Routine(permit),
             Route::Refuse(errno) => Self::Refuse(errno),
-            Route::Gated(action, leave) => Self::Actions { actions: vec![action], changes: Vec::new(), leave },
+            Route::Gated(action, permit) => Self::Actions { actions: vec![action], changes: Vec::new(), permit },
         }
     }
 }

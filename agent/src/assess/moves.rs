@@ -11,7 +11,7 @@ use nix::errno::Errno;
 use super::{Assessor, Caller, Plan, action, files::Content, walk::Walk};
 use crate::{
     action::{Action, Facts, Kind, Ruling, Tier},
-    gate::{Entry, Marks, Object, Shape},
+    call::{Entry, Marks, Object, Shape},
     undo::Change,
 };
 
@@ -50,7 +50,7 @@ impl Assessor {
         self.sites.check_replaceable(&source.path)?;
         self.sites.check_replaceable(&path)?;
         let mut plan: Plan = Plan::default();
-        plan.leave.source_place = self.source_place(source);
+        plan.permit.source_place = self.source_place(source);
         self.open_directory(entry, caller, &mut plan);
         let ends: Ends = self.carry(source, &path, caller, &mut plan);
         let mut inherits: bool = self.originals.has(&source.path);
@@ -77,12 +77,12 @@ impl Assessor {
         plan.changes.extend(change.into_iter().chain(back));
         if source.own {
             let shared: Facts = ends.from & Facts::ALIAS;
-            plan.leave.marks = self.own_marks(&path, ends.to | shared);
+            plan.permit.marks = self.own_marks(&path, ends.to | shared);
             if inherits {
-                plan.leave.marks -= Marks::DELETE | Marks::RENAME;
+                plan.permit.marks -= Marks::DELETE | Marks::RENAME;
             }
         }
-        plan.leave.forget = (source.metadata.is_symlink() || ends.to.contains(Facts::RUNS_PROGRAMS))
+        plan.permit.forget = (source.metadata.is_symlink() || ends.to.contains(Facts::RUNS_PROGRAMS))
             && self.holds_any(&plan.actions, caller.lineage);
         Ok(plan)
     }
@@ -98,7 +98,7 @@ impl Assessor {
             Ends { from: self.describe(source, caller), to: self.arrival(&path, Content::New(shape), caller) };
         let is_named: bool = source.metadata.nlink() > 0;
         let mut plan: Plan = Plan::default();
-        plan.leave.source_place = self.source_place(source);
+        plan.permit.source_place = self.source_place(source);
         self.open_directory(entry, caller, &mut plan);
         if !self.sites.is_exempt(&path, ends.to) {
             plan.actions.push(action(Kind::Create, &path, ends.to));
@@ -115,9 +115,9 @@ impl Assessor {
             (false, false) => None,
         });
         if source.own {
-            plan.leave.marks = self.own_marks(&source.path, ends.from) & self.own_marks(&path, ends.to);
+            plan.permit.marks = self.own_marks(&source.path, ends.from) & self.own_marks(&path, ends.to);
             if self.originals.has(&source.path) {
-                plan.leave.marks -= Marks::DELETE | Marks::RENAME;
+                plan.permit.marks -= Marks::DELETE | Marks::RENAME;
             }
         }
         Ok(plan)

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     action::{Action, Facts, Kind},
-    gate::{Call, Object, Shape},
+    call::{Call, Object, Shape},
     workspace::Blob,
 };
 

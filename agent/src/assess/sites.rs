@@ -13,8 +13,8 @@ use nix::{
 use super::aliases::Aliases;
 use crate::{
     action::Facts,
+    call::{Object, Place},
     floor::Floor,
-    gate::{Object, Place},
     policy::{Policy, resolve_existing},
     state::Dirs,
     workspace::Workspace,

@@ -5,7 +5,7 @@ use std::{collections::HashSet, fs, os::unix::fs::MetadataExt};
 use super::*;
 use crate::{
     action::Tier,
-    gate::{Actor, CallId, Entry, ImageId, Load, Place, Shape},
+    call::{Actor, CallId, Entry, ImageId, Load, Place, Shape},
     workspace::tests::Fixture,
 };
 
@@ -16,7 +16,7 @@ struct Rig {
     lineage: Lineage,
     own: HashSet<u64>,
     /// Of the last call.
-    leave: Leave,
+    permit: Permit,
     actions: Vec<Action>,
     saves: bool,
 }
@@ -28,8 +28,8 @@ impl Rig {
         let policy = Arc::new(Policy::load_alone(Path::new("default"), &dirs, &fixture.root).unwrap());
         let floor = Arc::new(Floor::new(&[], std::slice::from_ref(&fixture.home)).unwrap());
         let assessor = Assessor::new(policy, Workspace::discover(&fixture.root).unwrap(), floor, &dirs);
-        let (lineage, own, leave, actions) = Default::default();
-        let mut rig = Self { fixture, assessor, lineage, own, leave, actions, saves: false };
+        let (lineage, own, permit, actions) = Default::default();
+        let mut rig = Self { fixture, assessor, lineage, own, permit, actions, saves: false };
         rig.by("tool");
         rig
     }
@@ -59,9 +59,9 @@ impl Rig {
     fn call(&mut self, call: Call) -> String {
         let request = Request { id: CallId(0), actor: Actor { pid: 0, tid: 0, image: ImageId(1) }, call };
         let is_own = |file: BorrowedFd<'_>| self.own.contains(&nix::sys::stat::fstat(file).unwrap().st_ino);
-        (self.actions, self.saves, self.leave) = match self.assessor.assess(&request, &self.lineage, &is_own) {
-            Assessment::Routine(leave) => (Vec::new(), false, leave),
-            Assessment::Actions { actions, changes, leave } => (actions, !changes.is_empty(), leave),
+        (self.actions, self.saves, self.permit) = match self.assessor.assess(&request, &self.lineage, &is_own) {
+            Assessment::Routine(permit) => (Vec::new(), false, permit),
+            Assessment::Actions { actions, changes, permit } => (actions, !changes.is_empty(), permit),
             other => return format!("{other:?}"),
         };
         self.assessor.allowed(&request, &self.lineage, &self.actions);
@@ -139,7 +139,7 @@ fn an_only_copy_is_not_made_cheap_by_a_detour() {
     assert_eq!([rig.rename("a", "a.o"), rig.delete("a.o")], ["passes", "delete-only-copy"]);
     assert_eq!([rig.write("b"), rig.delete("b")], ["passes", "delete-only-copy"]);
     assert_eq!([rig.create("new", "# Demo\n"), rig.rename("new", "c")], ["passes", "passes"]);
-    assert!(!rig.leave.marks.contains(Marks::DELETE));
+    assert!(!rig.permit.marks.contains(Marks::DELETE));
     assert_eq!(rig.delete("c"), "delete-only-copy");
     assert_eq!([rig.rename("d", "target/d"), rig.rename("docs", "target/docs")], ["delete-only-copy"; 2]);
 }
@@ -170,7 +170,7 @@ fn a_name_that_the_sandbox_added_may_go_while_the_older_one_stands() {
 fn an_edited_file_whose_original_git_has_may_go() {
     let rig = &mut Rig::new("");
     assert_eq!(rig.write("README.md"), "passes");
-    assert_eq!(rig.leave.marks, Marks::WRITE);
+    assert_eq!(rig.permit.marks, Marks::WRITE);
     assert_eq!(rig.delete("README.md"), "passes");
 }
 
@@ -195,7 +195,7 @@ fn one_creation_opens_a_directory_unless_it_is_guarded() {
         (".husky/pre-commit", "guarded-by-another-name", Place::empty(), Marks::DELETE),
     ] {
         assert_eq!(
-            (rig.create(name, "").as_str(), rig.leave.entry_place, rig.leave.created),
+            (rig.create(name, "").as_str(), rig.permit.entry_place, rig.permit.created),
             (outcome, place, marks),
             "{name}"
         );

@@ -13,7 +13,7 @@ use nix::{
 };
 
 use super::IsOwn;
-use crate::gate::Object;
+use crate::call::Object;
 
 const ENTRY_LIMIT: usize = 200_000;
 /// Each level holds a descriptor and a stack frame.

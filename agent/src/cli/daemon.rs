@@ -3,8 +3,7 @@
 use std::{io, net::SocketAddr, os::fd::AsFd, path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
-
-use crate::daemon;
+use syshold_daemon as daemon;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

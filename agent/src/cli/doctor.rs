@@ -17,8 +17,9 @@ use nix::errno::Errno;
 use serde::Serialize;
 
 use crate::{
+    action::Backend,
+    call::{Event, Pattern, Verdict, Watch},
     floor::{self, DelegatedCgroup, Exit, Floor, Launch, Limits},
-    gate::{Backend, Event, Pattern, Verdict, Watch},
     policy::{Policy, Sources},
     state::{self, Dirs},
     supervisor::{Preference, Ready},

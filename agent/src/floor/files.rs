@@ -12,12 +12,10 @@ use landlock::{
     ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset, RulesetAttr,
     RulesetCreated, RulesetCreatedAttr, Scope,
 };
-use nix::{
-    fcntl::{FcntlArg, OFlag, fcntl},
-    sys::prctl,
-};
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use syshold_sys::process;
 
-use crate::{sys::process, text::Escaped};
+use crate::text::Escaped;
 
 /// Under ABI 1 no file can be renamed into another directory.
 const OLDEST_ABI: u32 = 2;
@@ -72,15 +70,7 @@ impl Floor {
 
     /// Leaves the calling thread, and those that it starts, with no more access to files than the sandbox has.
     pub fn confine_thread(&self) -> Result<()> {
-        self.enter().context("cannot enter the Landlock domain")
-    }
-
-    /// Safe between `fork` and `exec`.
-    pub(super) fn enter(&self) -> nix::Result<()> {
-        // With no_new_privs an exec cannot add to the permitted set, so even uid 0 gets no capability back.
-        prctl::set_no_new_privs()?;
-        process::drop_capabilities()?;
-        process::landlock_restrict(self.ruleset.as_fd())
+        process::confine(self.ruleset()).context("cannot enter the Landlock domain")
     }
 
     pub(super) fn ruleset(&self) -> BorrowedFd<'_> {

@@ -28,12 +28,12 @@ use nix::{
     unistd::{self, AccessFlags, Pid},
 };
 
-use super::{
-    Floor, Limits,
-    command::{Command, Report, Step},
-    filter, keeper, orphans,
+use syshold_sys::{
+    process::{self, Image},
+    spawn::{self, Command, Report, Step},
 };
-use crate::sys::process::{self, Image};
+
+use super::{Floor, Limits, Terminal, filter, orphans};
 
 /// What libc searches when PATH is not set.
 const DEFAULT_PATH: &str = "/bin:/usr/bin";
@@ -46,17 +46,6 @@ pub struct Launch {
     pub terminal: Option<Terminal>,
     /// For the gate, which owns the cgroup and puts the paused command into it.
     pub limits: Limits,
-}
-
-/// The sandbox's own pty, which becomes its controlling terminal.
-#[derive(Debug)]
-pub struct Terminal {
-    /// The slave side.
-    pub pty: OwnedFd,
-    /// Which of stdin, stdout and stderr it stands in for.
-    pub replaces: [bool; 3],
-    /// A pipe that gets a byte each time the command stops, as after Ctrl-Z.
-    pub stops: OwnedFd,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,7 +69,7 @@ impl Launch {
         let (reports, command_end): (UnixStream, UnixStream) = UnixStream::pair()?;
         let command: Command<'_> = Command {
             image: path.as_ref().map(|path| Image::new(path, &argv, &env)).ok_or(Errno::ENOENT),
-            floor: &self.floor,
+            ruleset: self.floor.ruleset(),
             terminal: self.terminal.as_ref(),
             traps,
             filter: &filter,
@@ -90,7 +79,7 @@ impl Launch {
         // Our memory may hold a judge's key, and the keeper's is a copy of it.
         prctl::set_dumpable(false)?;
         orphans::adopt()?;
-        let pid: Pid = process::fork(|| keeper::run(&command, keeper_end.as_fd())).context("cannot fork")?;
+        let pid: Pid = spawn::keeper(&command, keeper_end.as_fd()).context("cannot fork")?;
         drop((keeper_end, command_end));
         Paused::when_ready(Arc::new(Keeper { pid, orders, reports, exit: OnceLock::new() }))
     }
@@ -226,6 +215,11 @@ impl Running {
     /// Returns when the command has ended and what it left running has been killed.
     pub fn wait(&self) -> Result<Exit> {
         self.0.wait().context("the process that keeps the sandbox was killed")
+    }
+
+    /// Reaps what our own helpers, such as a `notify` command, left running and has since ended.
+    pub(crate) fn reap_strays(&self) {
+        orphans::reap_strays(self.0.pid);
     }
 
     /// Signals the command's process group, as a terminal would. Does nothing once the command has ended.

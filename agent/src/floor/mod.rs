@@ -2,20 +2,19 @@
 //! privileges, and limits. [`Launch::spawn`] puts them together.
 
 mod cgroup;
-mod command;
 mod files;
 mod filter;
-mod keeper;
 mod launch;
-mod leader;
-mod mark;
 mod orphans;
 mod refusals;
-mod user;
 
-pub use cgroup::{DelegatedCgroup, Limits, cgroup2_mount};
+pub use cgroup::DelegatedCgroup;
 pub use files::{Floor, landlock_abi};
-pub use launch::{Exit, Killer, Launch, Paused, Running, Terminal};
-pub use mark::{GATE_THREAD, is_sandboxed};
+pub use launch::{Exit, Killer, Launch, Paused, Running};
 pub use orphans::children;
-pub use user::{become_invoking_user, invoking_uid};
+pub use syshold_sys::{
+    cgroup::{Limits, cgroup2_mount},
+    mark::{GATE_THREAD, is_sandboxed},
+    spawn::Terminal,
+    user::{become_invoking_user, invoking_uid},
+};

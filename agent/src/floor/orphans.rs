@@ -1,4 +1,5 @@
 //! If the keeper is killed, the sandbox's processes fall to the supervisor, which must then do the keeper's last duty.
+//! To that end it adopts every orphan below it, and so its helpers' too.
 
 use std::fs;
 
@@ -6,7 +7,7 @@ use nix::{
     sys::{
         prctl,
         signal::{self, Signal},
-        wait,
+        wait::{self, WaitPidFlag},
     },
     unistd::Pid,
 };
@@ -27,6 +28,16 @@ pub(super) fn kill() {
             .collect();
         if killed.into_iter().filter_map(|pid| wait::waitpid(pid, None).ok()).count() == 0 {
             return;
+        }
+    }
+}
+
+/// The kernel gives orphans to our first thread, so no child that another thread waits for is among these.
+pub(super) fn reap_strays(keeper: Pid) {
+    let list = fs::read_to_string(format!("/proc/self/task/{}/children", std::process::id())).unwrap_or_default();
+    for pid in list.split_whitespace().filter_map(|word| word.parse().ok()).map(Pid::from_raw) {
+        if pid != keeper && !is_sandboxed(pid.as_raw().cast_unsigned()) {
+            let _ = wait::waitpid(pid, Some(WaitPidFlag::WNOHANG));
         }
     }
 }

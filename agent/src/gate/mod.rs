@@ -4,7 +4,7 @@
 //!
 //! A gate remembers [`Marks`] on files and a [`Place`] for directories. Both only ever allow, so losing one costs a
 //! question and nothing else. A file that the sandbox creates is its *own* and has every mark, and a directory that it
-//! makes has its parent's place, unless the [`Leave`] for that call says otherwise.
+//! makes has its parent's place, unless the [`Permit`] for that call says otherwise.
 //!
 //! | Call | Routine when |
 //! |---|---|
@@ -15,36 +15,20 @@
 //! | link | writing the source and creating the new name are routine |
 //! | exec | the program has a path and [`Watch::exec`] matches none of its names |
 //! | open to read | it is not code that an interpreter loads, and [`Watch::secrets`] does not match the name of an older file |
-//! | connect, send | an earlier [`Leave::repeat`] covers the address for this image |
+//! | connect, send | an earlier [`Permit::repeat`] covers the address for this image |
 //!
 //! Marks on a file that is not the sandbox's own hold only for the image that they were given to. They and all
 //! places are forgotten when the supervisor allows a directory to be renamed.
 
-mod call;
 pub mod ebpf;
-mod object;
 pub mod seccomp;
-mod verdict;
-mod watch;
 
 use std::{os::fd::BorrowedFd, sync::Arc};
 
-use serde::{Deserialize, Serialize};
-
-pub use call::{Actor, Call, CallId, Event, Exec, ImageId, Load, Passed, Peer, Protocol, Request, Shape, Unreadable};
-pub use object::{Entry, Object};
-pub use verdict::{Leave, Marks, Place, Verdict};
-pub use watch::{Interpreter, Names, Pattern, Watch};
+pub use crate::released::gate::*;
 
 /// Where a gate sends its events, in order, from any thread. It never blocks for long.
 pub type Sink = Arc<dyn Fn(Event) + Send + Sync>;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub enum Backend {
-    Ebpf,
-    Seccomp,
-}
 
 /// The supervisor's handle on one running sandbox. Dropping it kills whatever is left there.
 pub trait Gate {

@@ -27,7 +27,7 @@ use nix::{
 use super::{Claim, Moment};
 use crate::{
     acceptor::Acceptor,
-    gate::{Call, Peer},
+    call::{Call, Peer},
 };
 
 /// Gives a sandbox the name of its abstract socket.

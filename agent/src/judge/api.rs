@@ -16,13 +16,13 @@ pub struct Prompt<'a> {
     pub user: &'a str,
 }
 
-pub struct Answer {
+pub struct Opinion {
     pub allow: bool,
     pub reason: String,
 }
 
-pub struct Reply {
-    pub answer: Result<Answer>,
+pub struct Completion {
+    pub answer: Result<Opinion>,
     pub input_tokens: u32,
     pub output_tokens: u32,
 }
@@ -79,7 +79,7 @@ pub fn request(api: Api, model: &str, Prompt { system, user }: &Prompt<'_>) -> V
 }
 
 /// Reads the body of a successful response.
-pub fn reply(api: Api, prompt: &Prompt<'_>, body: &[u8]) -> Reply {
+pub fn reply(api: Api, prompt: &Prompt<'_>, body: &[u8]) -> Completion {
     let parsed: Result<Value> = parse(body);
     let count = |name: &str, bytes: usize| {
         let reported: Option<u64> = parsed.as_ref().ok().and_then(|body| body["usage"][name].as_u64());
@@ -89,7 +89,7 @@ pub fn reply(api: Api, prompt: &Prompt<'_>, body: &[u8]) -> Reply {
         Api::Openai => ("prompt_tokens", "completion_tokens"),
         Api::Anthropic => ("input_tokens", "output_tokens"),
     };
-    Reply {
+    Completion {
         input_tokens: count(input, prompt.system.len() + prompt.user.len()),
         output_tokens: count(output, body.len().min(OUTPUT_TOKENS as usize * BYTES_PER_TOKEN)),
         answer: parsed.and_then(|body| if api == Api::Openai { completion(&body) } else { message(&body) }),
@@ -107,7 +107,7 @@ fn parse(body: &[u8]) -> Result<Value> {
     serde_json::from_slice(body).context("the reply is not JSON")
 }
 
-fn completion(body: &Value) -> Result<Answer> {
+fn completion(body: &Value) -> Result<Opinion> {
     let choice: &Value = &body["choices"][0];
     if let Some(refusal) = choice["message"]["refusal"].as_str().filter(|refusal| !refusal.is_empty()) {
         return Ok(refused(refusal));
@@ -120,7 +120,7 @@ fn completion(body: &Value) -> Result<Answer> {
     }
 }
 
-fn message(body: &Value) -> Result<Answer> {
+fn message(body: &Value) -> Result<Opinion> {
     let blocks = body["content"].as_array().into_iter().flatten().filter(|block| block["type"] == "text");
     let text: String = blocks.filter_map(|block| block["text"].as_str()).collect();
     match body["stop_reason"].as_str() {
@@ -131,8 +131,8 @@ fn message(body: &Value) -> Result<Answer> {
     }
 }
 
-fn refused(why: &str) -> Answer {
-    Answer { allow: false, reason: format!("it refused to judge{}{why}", if why.is_empty() { "" } else { ": " }) }
+fn refused(why: &str) -> Opinion {
+    Opinion { allow: false, reason: format!("it refused to judge{}{why}", if why.is_empty() { "" } else { ": " }) }
 }
 
 fn unfinished(cause: Option<&str>, body: &Value) -> anyhow::Error {
@@ -144,7 +144,7 @@ fn unfinished(cause: Option<&str>, body: &Value) -> anyhow::Error {
 }
 
 /// The text must be the object and nothing else. Searching it for one could find a script's words, quoted.
-fn answer(text: &str) -> Result<Answer> {
+fn answer(text: &str) -> Result<Opinion> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
     struct Written {
@@ -158,5 +158,5 @@ fn answer(text: &str) -> Result<Answer> {
     ensure!(text.starts_with('{'), "the answer is garbled: it is not a JSON object");
     let Written { reason, verdict } = serde_json::from_str(text).context("the answer is garbled")?;
     ensure!(verdict == "allow" || verdict == "ask", "the answer is garbled: its verdict is `{verdict}`");
-    Ok(Answer { allow: verdict == "allow", reason })
+    Ok(Opinion { allow: verdict == "allow", reason })
 }

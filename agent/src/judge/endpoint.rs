@@ -17,7 +17,7 @@ use ureq::{
 };
 
 use super::{
-    api::{self, Prompt, Reply},
+    api::{self, Completion, Prompt},
     lock,
 };
 use crate::{action::Ruling, policy::Judge};
@@ -75,7 +75,12 @@ impl Endpoint {
             // Holds are minutes apart, and a connection that was dropped meanwhile would pass for a dead server.
             .max_idle_connections(0)
             .proxy(Proxy::try_from_env().filter(|_| !is_local(&judge.url)))
-            .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())
+            .tls_config(
+                TlsConfig::builder()
+                    .unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into())
+                    .root_certs(RootCerts::PlatformVerifier)
+                    .build(),
+            )
             .user_agent(concat!("syshold/", env!("CARGO_PKG_VERSION")))
             .build()
             .into();
@@ -112,7 +117,7 @@ impl Endpoint {
     }
 
     /// Returns within the model's timeout, a second try included.
-    pub fn ask(&self, prompt: &Prompt<'_>) -> Result<Reply> {
+    pub fn ask(&self, prompt: &Prompt<'_>) -> Result<Completion> {
         self.key.as_ref().map_err(|why| anyhow!("{why}"))?;
         if let Some(rest) = lock(&self.rest).as_ref().filter(|rest| rest.since.elapsed() < rest.length) {
             bail!("not tried again yet, after: {}", rest.cause);

@@ -20,7 +20,7 @@ use std::{
 };
 
 use self::{
-    api::{Answer, Prompt, Reply},
+    api::{Completion, Opinion, Prompt},
     endpoint::Endpoint,
     redact::Redactor,
 };
@@ -122,7 +122,7 @@ impl Panel {
                 break;
             }
             match endpoint.ask(&prompt).and_then(|reply| self.charge(endpoint, reply, &mut judgement)) {
-                Ok(Answer { allow, reason }) => {
+                Ok(Opinion { allow, reason }) => {
                     (judgement.allow, judgement.reason) = (allow, self.quote(&reason));
                     judgement.model = Some(endpoint.model().to_owned());
                     break;
@@ -144,8 +144,8 @@ impl Panel {
     }
 
     /// A reply costs the same whether or not it is of any use.
-    fn charge(&self, endpoint: &Endpoint, reply: Reply, judgement: &mut Judgement) -> anyhow::Result<Answer> {
-        let Reply { answer, input_tokens, output_tokens } = reply;
+    fn charge(&self, endpoint: &Endpoint, reply: Completion, judgement: &mut Judgement) -> anyhow::Result<Opinion> {
+        let Completion { answer, input_tokens, output_tokens } = reply;
         let usd: f64 = endpoint.price(input_tokens, output_tokens);
         judgement.input_tokens += u64::from(input_tokens);
         judgement.output_tokens += u64::from(output_tokens);

@@ -27,7 +27,7 @@ const RESPONSE_BIT: u8 = 0x80;
 /// A placeholder is good only in this sandbox, so no cache should keep it.
 const TTL: u32 = 0;
 
-pub enum Reply {
+pub enum DnsResponse {
     Drop,
     Ready(Message),
     /// The reply, less what the host's servers say to its query.
@@ -49,9 +49,9 @@ impl Answers {
         &self.conf.servers
     }
 
-    pub fn reply(&self, packet: &[u8]) -> Reply {
+    pub fn reply(&self, packet: &[u8]) -> DnsResponse {
         if packet.len() < HEADER_SIZE || packet[2] & RESPONSE_BIT != 0 {
-            return Reply::Drop;
+            return DnsResponse::Drop;
         }
         let mut reply: Message =
             Message::new(u16::from_be_bytes([packet[0], packet[1]]), MessageType::Response, OpCode::Query);
@@ -59,7 +59,7 @@ impl Answers {
         let request: Option<Message> = (packet.len() <= QUERY_LIMIT).then(|| Message::from_vec(packet).ok()).flatten();
         let Some(request) = request.filter(|request| request.queries.len() == 1) else {
             reply.metadata.response_code = ResponseCode::FormErr;
-            return Reply::Ready(reply);
+            return DnsResponse::Ready(reply);
         };
         let query: &Query = &request.queries[0];
         reply.metadata.op_code = request.metadata.op_code;
@@ -75,14 +75,14 @@ impl Answers {
             (RecordType::PTR, Some(name)) if name.ends_with(".arpa") => self.reverse(&query.name).map(Some),
             // These carry real addresses, and a connection to one of those would have no name.
             (RecordType::HTTPS | RecordType::SVCB | RecordType::ANY, _) => Ok(None),
-            (_, Some(name)) if self.is_allowed(&name) => return Reply::Upstream(reply),
+            (_, Some(name)) if self.is_allowed(&name) => return DnsResponse::Upstream(reply),
             _ => Ok(None),
         };
         match found {
             Ok(data) => reply.answers.extend(data.map(|data| Record::from_rdata(query.name.clone(), TTL, data))),
             Err(code) => reply.metadata.response_code = code,
         }
-        Reply::Ready(reply)
+        DnsResponse::Ready(reply)
     }
 
     fn address(&self, name: &str, family: Family) -> Result<IpAddr, ResponseCode> {

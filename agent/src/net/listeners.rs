@@ -10,7 +10,7 @@ use std::{
     os::unix::ffi::OsStrExt,
 };
 
-use crate::gate::Protocol;
+use crate::call::Protocol;
 
 /// With this many sockets known, those that have closed are forgotten.
 const PRUNE_AT: usize = 1 << 16;

@@ -12,7 +12,7 @@ use nix::errno::Errno;
 use super::{address, connection, names::Names};
 use crate::{
     action::{Action, Facts, Lineage, Ruling, Target, Tier},
-    gate::{Leave, Protocol},
+    call::{Permit, Protocol},
     policy::Policy,
 };
 
@@ -36,22 +36,22 @@ pub struct Lookup {
 #[must_use]
 #[derive(Debug, PartialEq, Eq)]
 pub enum Resolved {
-    Reached(Leave),
+    Reached(Permit),
     /// The note is safe to print.
     Failed {
         errno: Errno,
         note: String,
     },
-    /// The name leads only to where the verdict on it does not reach. The leave is for if this ruling is overcome too.
+    /// The name leads only to where the verdict on it does not reach. The permit is for if this ruling is overcome too.
     Held {
         action: Action,
         ruling: Ruling,
-        leave: Leave,
+        permit: Permit,
     },
 }
 
 /// One of a name's addresses, and what the policy says of the name now that it leads there.
-struct Answer {
+struct Candidate {
     address: SocketAddr,
     action: Action,
     ruling: Ruling,
@@ -72,32 +72,35 @@ impl Lookup {
         let answers = addresses.into_iter().map(|address| self.weigh(address));
         let usable = answers.filter(|answer| takes_v6 || answer.address.is_ipv4());
         let allowed: Tier = self.policy.decide(&self.action(Facts::empty()), &self.lineage).tier.max(Tier::Keep);
-        let (covered, beyond): (Vec<Answer>, Vec<Answer>) = usable.partition(|answer| answer.ruling.tier <= allowed);
+        let (covered, beyond): (Vec<Candidate>, Vec<Candidate>) =
+            usable.partition(|answer| answer.ruling.tier <= allowed);
         let candidates: Vec<SocketAddr> = covered.iter().take(ADDRESS_LIMIT).map(|answer| answer.address).collect();
         if let Some(answer) = covered.get(first_alive(&candidates, self.protocol)) {
             self.names.allow(&self.name);
-            return Resolved::Reached(self.leave(answer));
+            return Resolved::Reached(self.permit(answer));
         }
         match beyond.into_iter().min_by_key(|answer| answer.ruling.tier) {
-            Some(answer) => Resolved::Held { leave: self.leave(&answer), action: answer.action, ruling: answer.ruling },
+            Some(answer) => {
+                Resolved::Held { permit: self.permit(&answer), action: answer.action, ruling: answer.ruling }
+            }
             None => self.fail(Errno::ENETUNREACH, "it has no IPv4 address"),
         }
     }
 
-    fn weigh(&self, mut address: SocketAddr) -> Answer {
+    fn weigh(&self, mut address: SocketAddr) -> Candidate {
         address.set_ip(address::destination(address.ip()));
         let action: Action = self.action(address::peer_facts(address.ip()));
-        Answer { address, ruling: self.policy.decide_resolved(&action, address.ip(), &self.lineage), action }
+        Candidate { address, ruling: self.policy.decide_resolved(&action, address.ip(), &self.lineage), action }
     }
 
     fn action(&self, facts: Facts) -> Action {
         connection(Target::Host { name: self.name.clone(), port: self.given.port() }, facts | self.history)
     }
 
-    fn leave(&self, answer: &Answer) -> Leave {
+    fn permit(&self, answer: &Candidate) -> Permit {
         let repeat: bool = !self.policy.may_hold(&self.action(Facts::empty()), None, &self.lineage)
             && !self.policy.may_hold(&answer.action, Some(answer.address.ip()), &self.lineage);
-        Leave { repeat, redirect: Some(address::in_family_of(self.given, answer.address)), ..Leave::default() }
+        Permit { repeat, redirect: Some(address::in_family_of(self.given, answer.address)), ..Permit::default() }
     }
 
     fn fail(&self, errno: Errno, cause: &str) -> Resolved {

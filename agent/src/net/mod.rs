@@ -28,7 +28,7 @@ pub use lookup::{Lookup, Resolved};
 
 use crate::{
     action::{Action, Facts, Kind, Lineage, Ruling, Target, Tier},
-    gate::{Leave, Peer, Protocol},
+    call::{Peer, Permit, Protocol},
     policy::Policy,
     text::Escaped,
 };
@@ -43,10 +43,10 @@ const DNS_PORT: u16 = 53;
 #[derive(Debug, PartialEq, Eq)]
 pub enum Route {
     /// It stays inside the sandbox.
-    Free(Leave),
+    Free(Permit),
     /// It would fail anyway, or is refused without a word.
     Refuse(Errno),
-    Gated(Action, Leave),
+    Gated(Action, Permit),
 }
 
 pub struct Network {
@@ -105,7 +105,7 @@ impl Network {
         let (target, facts): (Target, Facts) = match address {
             // Clients do this, and get no more than their first send would give them.
             Peer::Address(given) if origin.protocol == Protocol::Udp && given.port() == 0 => {
-                return Route::Free(Leave::default());
+                return Route::Free(Permit::default());
             }
             Peer::Address(given) => {
                 let ip: IpAddr = given.ip().to_canonical();
@@ -116,9 +116,9 @@ impl Network {
         };
         let action: Action = Action { kind: Kind::Listen, target, facts: facts | origin.history };
         if facts.intersects(Facts::LOOPBACK | Facts::UNIX) && !self.holds(&action, origin) {
-            return Route::Free(Leave::default());
+            return Route::Free(Permit::default());
         }
-        Route::Gated(action, Leave::default())
+        Route::Gated(action, Permit::default())
     }
 
     /// The slow step that is left of an allowed connection, if it is to a name.
@@ -151,7 +151,7 @@ impl Network {
                 return if is_v4 { self.dead_end(given) } else { Ok(Route::Refuse(Errno::ENETUNREACH)) };
             } else if port != DNS_PORT {
                 self.notes.append(&mut self.advice);
-                return Ok(Route::Gated(connection(Target::Host { name, port }, origin.history), Leave::default()));
+                return Ok(Route::Gated(connection(Target::Host { name, port }, origin.history), Permit::default()));
             }
         } else if names::is_placeholder(given.ip()) && port != DNS_PORT {
             // It could be given to a name while a person thinks about the address.
@@ -174,7 +174,7 @@ impl Network {
         };
         if listener == Listener::Own {
             // No repeat: the port may pass to a service outside.
-            return Ok(Route::Free(Leave { redirect, ..Leave::default() }));
+            return Ok(Route::Free(Permit { redirect, ..Permit::default() }));
         }
         let action: Action = self.name_from_hosts(peer, origin);
         match listener {
@@ -183,7 +183,7 @@ impl Network {
             Listener::None if self.holds(&action, origin) => Ok(Route::Refuse(Errno::ECONNREFUSED)),
             _ => {
                 let repeat: bool = !self.policy.may_hold(&action, Some(peer.ip()), origin.lineage);
-                Ok(Route::Gated(action, Leave { repeat, redirect, ..Leave::default() }))
+                Ok(Route::Gated(action, Permit { repeat, redirect, ..Permit::default() }))
             }
         }
     }
@@ -212,7 +212,7 @@ impl Network {
         let redirect: SocketAddr = address::in_family_of(given, resolver.address(protocol, given.ip()));
         // A placeholder may be probed again, and each probe has to be counted.
         let repeat: bool = self.names.name_of(given.ip()).is_none();
-        Ok(Route::Free(Leave { repeat, redirect: Some(redirect), ..Leave::default() }))
+        Ok(Route::Free(Permit { repeat, redirect: Some(redirect), ..Permit::default() }))
     }
 
     /// Sends datagrams to a port that answers as a closed one does, and that no service can come to own.
@@ -226,7 +226,7 @@ impl Network {
             }
         };
         let redirect: SocketAddr = address::in_family_of(given, socket.local_addr()?);
-        Ok(Route::Free(Leave { redirect: Some(redirect), ..Leave::default() }))
+        Ok(Route::Free(Permit { redirect: Some(redirect), ..Permit::default() }))
     }
 
     fn holds(&self, action: &Action, origin: Origin<'_>) -> bool {

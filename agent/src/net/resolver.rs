@@ -22,9 +22,9 @@ use tokio::{
 
 use super::{
     address,
-    answers::{Answers, QUERY_LIMIT, Reply},
+    answers::{Answers, DnsResponse, QUERY_LIMIT},
 };
-use crate::gate::Protocol;
+use crate::call::Protocol;
 
 /// How many TCP clients, and how many queries upstream, are served at once. More are dropped.
 const TASK_LIMIT: usize = 64;
@@ -92,9 +92,9 @@ async fn serve_datagrams(socket: Arc<UdpSocket>, answers: Arc<Answers>) {
     loop {
         let Ok((size, client)) = socket.recv_from(&mut packet).await else { continue };
         match answers.reply(&packet[..size]) {
-            Reply::Drop => {}
-            Reply::Ready(reply) => send_datagram(&socket, &reply, client).await,
-            Reply::Upstream(reply) => {
+            DnsResponse::Drop => {}
+            DnsResponse::Ready(reply) => send_datagram(&socket, &reply, client).await,
+            DnsResponse::Upstream(reply) => {
                 let Ok(permit) = room.clone().try_acquire_owned() else { continue };
                 let (socket, answers): (Arc<UdpSocket>, Arc<Answers>) = (socket.clone(), answers.clone());
                 tokio::spawn(async move {
@@ -132,9 +132,9 @@ async fn serve_streams(listener: TcpListener, answers: Arc<Answers>) {
 
 async fn serve_query(stream: &mut TcpStream, answers: &Answers) -> io::Result<()> {
     let reply: Message = match answers.reply(&read_frame(stream).await?) {
-        Reply::Drop => return Err(io::ErrorKind::InvalidData.into()),
-        Reply::Ready(reply) => reply,
-        Reply::Upstream(reply) => complete(reply, answers.servers()).await,
+        DnsResponse::Drop => return Err(io::ErrorKind::InvalidData.into()),
+        DnsResponse::Ready(reply) => reply,
+        DnsResponse::Upstream(reply) => complete(reply, answers.servers()).await,
     };
     write_frame(stream, &reply).await
 }

@@ -18,11 +18,11 @@ use hickory_proto::{
 };
 
 use super::{
-    answers::{Answers, Reply},
+    answers::{Answers, DnsResponse},
     names::Family,
     *,
 };
-use crate::{gate::Object, state::Dirs};
+use crate::{call::Object, state::Dirs};
 
 static NOBODY: Lineage = Lineage(Vec::new());
 
@@ -55,7 +55,7 @@ fn target(route: Route) -> String {
 
 #[track_caller]
 fn redirect(route: Route) -> SocketAddr {
-    let Route::Free(Leave { redirect: Some(redirect), .. }) = route else { panic!("{route:?}") };
+    let Route::Free(Permit { redirect: Some(redirect), .. }) = route else { panic!("{route:?}") };
     redirect
 }
 
@@ -64,7 +64,7 @@ fn query(name: &[u8], kind: RecordType) -> Vec<u8> {
     Message::query().add_query(Query::query(name, kind)).to_vec().unwrap()
 }
 
-fn reply(network: &Network, packet: &[u8]) -> Reply {
+fn reply(network: &Network, packet: &[u8]) -> DnsResponse {
     Answers::new(network.policy.clone(), network.names.clone()).reply(packet)
 }
 
@@ -78,8 +78,8 @@ fn a_listener_is_free_only_while_it_is_the_sandboxs() {
     let network = &mut network(&[]);
     let own = TcpListener::bind("127.0.6.1:0").unwrap();
     let address = own.local_addr().unwrap();
-    assert_eq!(network.listen(&Peer::Address(address), of(&own, Protocol::Tcp)), Route::Free(Leave::default()));
-    assert_eq!(connect(network, Protocol::Tcp, address), Route::Free(Leave::default()));
+    assert_eq!(network.listen(&Peer::Address(address), of(&own, Protocol::Tcp)), Route::Free(Permit::default()));
+    assert_eq!(connect(network, Protocol::Tcp, address), Route::Free(Permit::default()));
 
     let neighbour = TcpListener::bind(("127.0.6.2", address.port())).unwrap();
     let mapped = address::in_family_of("[::]:0".parse().unwrap(), neighbour.local_addr().unwrap());
@@ -107,7 +107,7 @@ fn listening_beyond_loopback_is_an_action() {
         |address: &str, protocol| network.listen(&Peer::Address(address.parse().unwrap()), origin(protocol));
     assert_eq!(target(listen("0.0.0.0:8000", Protocol::Tcp)), "0.0.0.0:8000");
     assert_eq!(target(listen("[::]:8000", Protocol::Udp)), "[::]:8000");
-    assert_eq!(listen("0.0.0.0:0", Protocol::Udp), Route::Free(Leave::default()));
+    assert_eq!(listen("0.0.0.0:0", Protocol::Udp), Route::Free(Permit::default()));
 }
 
 #[test]
@@ -124,7 +124,7 @@ fn an_abstract_name_cannot_be_claimed_by_a_look_alike() {
     for (socket, name) in sockets[1..].iter().zip([&longer, &forged]) {
         let _ = network.listen(&Peer::Abstract(name.into()), of(socket, Protocol::Unix));
     }
-    assert_eq!(reach(network, &longer), Route::Free(Leave::default()));
+    assert_eq!(reach(network, &longer), Route::Free(Permit::default()));
     assert_eq!(target(reach(network, &name)), format!("@{name}"));
 }
 
@@ -136,7 +136,7 @@ fn a_socket_file_is_an_action_only_if_somebody_outside_listens() {
     nix::sys::stat::mknod(&stale, nix::sys::stat::SFlag::S_IFSOCK, nix::sys::stat::Mode::S_IRWXU, 0).unwrap();
     let mut reach = |path, own| network.connect(&Peer::Socket(Object::at(path, own).unwrap()), origin(Protocol::Unix));
     assert_eq!(target(reach(&live, false)), live.to_str().unwrap());
-    assert_eq!(reach(&live, true), Route::Free(Leave::default()));
+    assert_eq!(reach(&live, true), Route::Free(Permit::default()));
     assert_eq!(reach(&stale, false), Route::Refuse(Errno::ECONNREFUSED));
     listener.set_nonblocking(true).unwrap();
     assert!(listener.accept().is_err(), "the service noticed the probe");
@@ -166,9 +166,9 @@ fn port_53_leads_to_placeholders_over_udp_and_tcp() {
 fn a_bad_packet_gets_an_error_or_nothing() {
     let network = &network(&[]);
     let code = |packet: &[u8]| match reply(network, packet) {
-        Reply::Drop => None,
-        Reply::Ready(reply) => reply.to_vec().map(|_| Some(reply.metadata.response_code)).unwrap(),
-        Reply::Upstream(_) => panic!("{packet:?} went upstream"),
+        DnsResponse::Drop => None,
+        DnsResponse::Ready(reply) => reply.to_vec().map(|_| Some(reply.metadata.response_code)).unwrap(),
+        DnsResponse::Upstream(_) => panic!("{packet:?} went upstream"),
     };
     let sound = query(b"docs.test", RecordType::A);
     assert_eq!(code(&sound[..5]), None);
@@ -190,7 +190,7 @@ fn a_bad_packet_gets_an_error_or_nothing() {
 #[test]
 fn other_records_go_upstream_only_for_allowed_names() {
     let network = &network(&["host='open.test'\ntier='allow'", "host='npm.test'\nprogram='npm'\ntier='allow'"]);
-    let leaves = |name: &str, kind| matches!(reply(network, &query(name.as_bytes(), kind)), Reply::Upstream(_));
+    let leaves = |name: &str, kind| matches!(reply(network, &query(name.as_bytes(), kind)), DnsResponse::Upstream(_));
     assert!(leaves("OPEN.test", RecordType::TXT) && !leaves("open.test", RecordType::A));
     assert!(!leaves("data.open.test", RecordType::TXT) && !leaves("npm.test", RecordType::MX));
     assert!(matches!(resolve(network, "npm.test", 80, &[([127, 0, 6, 1], 80).into()]), Resolved::Reached(_)));
@@ -208,8 +208,8 @@ fn a_wildcard_does_not_follow_a_name_to_loopback() {
     assert_eq!(rule(resolve(network, "a.wild.test", 80, &[near])), "local-service");
     assert_eq!(rule(resolve(network, "a.wild.test", 80, &[([0, 0, 0, 0], 80).into()])), "local-service");
     assert_eq!(rule(resolve(network, "exact.test", 80, &[banned])), "r1");
-    let leave = Leave { repeat: true, redirect: Some(near), ..Leave::default() };
-    assert_eq!(resolve(network, "exact.test", 80, &[banned, near]), Resolved::Reached(leave));
+    let permit = Permit { repeat: true, redirect: Some(near), ..Permit::default() };
+    assert_eq!(resolve(network, "exact.test", 80, &[banned, near]), Resolved::Reached(permit));
 }
 
 #[test]
@@ -218,12 +218,12 @@ fn a_dead_address_is_passed_over() {
     let alive = server.local_addr().unwrap();
     let addresses = [([127, 0, 6, 6], alive.port()).into(), alive];
     let resolved = resolve(&network(&[]), "two.test", alive.port(), &addresses);
-    assert_eq!(resolved, Resolved::Reached(Leave { redirect: Some(alive), ..Leave::default() }));
+    assert_eq!(resolved, Resolved::Reached(Permit { redirect: Some(alive), ..Permit::default() }));
 }
 
 #[test]
 fn what_a_secret_would_close_is_never_left_to_the_gate() {
     let network = &network(&["host='docs.test'\ntier='allow'", "after_secret=true\ntier='ask'"]);
-    let Resolved::Reached(leave) = resolve(network, "docs.test", 80, &[([127, 0, 6, 1], 80).into()]) else { panic!() };
-    assert!(!leave.repeat);
+    let Resolved::Reached(permit) = resolve(network, "docs.test", 80, &[([127, 0, 6, 1], 80).into()]) else { panic!() };
+    assert!(!permit.repeat);
 }

@@ -9,9 +9,10 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+use syshold_sys::process;
 
 use super::{Hold, HoldId, board::Board};
-use crate::{sys::process, text::Escaped};
+use crate::text::Escaped;
 
 /// Commands that may run at once, so that a flood of holds is not a flood of processes. Further holds wait their turn.
 const MOST_RUNNING: usize = 16;

@@ -15,12 +15,13 @@ use nix::{
     },
     unistd,
 };
+use syshold_sys::terminal;
 
 use super::{
     screen::{Stage, Tracker},
     tty::{self, Tty},
 };
-use crate::{floor::Terminal, sys::terminal};
+use crate::floor::Terminal;
 
 /// Keys that may wait for a sandbox that does not read. Further ones stay in the user's terminal.
 const MOST_WAITING_KEYS: usize = 1 << 20;

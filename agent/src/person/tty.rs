@@ -17,8 +17,7 @@ use nix::{
     },
     unistd,
 };
-
-use crate::sys::terminal;
+use syshold_sys::terminal;
 
 /// Whether a prompt has a terminal to appear on.
 pub fn has_terminal() -> bool {

@@ -11,7 +11,7 @@ use std::{
 use super::diff;
 use crate::{
     action::{Digest, Facts, Target},
-    gate::{Load, Object, Unreadable},
+    call::{Load, Object, Unreadable},
     policy::resolve_existing,
     text::Escaped,
 };

@@ -31,8 +31,8 @@ pub use store::stored;
 
 use crate::{
     action::{Action, Digest, Facts, Kind, Lineage, Program, Script, Target},
+    call::{Call, Exec, Interpreter, Load, Object, Request, Unreadable, Watch},
     floor::Floor,
-    gate::{Call, Exec, Interpreter, Load, Object, Request, Unreadable, Watch},
     policy::Policy,
     text::Escaped,
 };

@@ -3,7 +3,7 @@
 
 use std::os::unix::ffi::OsStrExt;
 
-use crate::gate::{Exec, Interpreter};
+use crate::call::{Exec, Interpreter};
 
 /// Operands that stand for an open descriptor.
 const STREAMS: [&[u8]; 3] = [b"/dev/stdin", b"/dev/fd/", b"/proc/self/fd/"];

@@ -13,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 use super::expected::Expected;
 use crate::{
     action::{Digest, Program},
-    gate::{Exec, Load, Pattern, Watch},
+    call::{Exec, Load, Pattern, Watch},
     text::Escaped,
 };
 

@@ -2,7 +2,7 @@ use std::{ffi::OsString, os::unix::fs::symlink};
 
 use super::*;
 use crate::{
-    gate::{Actor, CallId, ImageId},
+    call::{Actor, CallId, ImageId},
     state::Dirs,
 };
 

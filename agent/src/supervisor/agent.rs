@@ -8,7 +8,7 @@ use super::{Message, Supervisor, budgets::Resource};
 use crate::{
     action::{Action, Facts, Kind, Lineage, Target},
     audit::{Claim, ClaimKind, Record},
-    gate::Call,
+    call::Call,
     hook::{self, Moment, Server, Visit},
     text::Escaped,
 };

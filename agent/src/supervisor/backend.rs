@@ -3,8 +3,10 @@
 use anyhow::{Result, bail};
 
 use crate::{
+    action::Backend,
+    call::Watch,
     floor::{Launch, Running},
-    gate::{Backend, Gate, Sink, Watch, ebpf::Daemon, seccomp},
+    gate::{Gate, Sink, ebpf::Daemon, seccomp},
 };
 
 /// A back end that is ready to start a sandbox.

@@ -6,7 +6,7 @@ use crate::{
     action::{Action, Decider, Facts, Kind, Lineage, Outcome, Ruling, Target, Tier},
     assess::Loss,
     audit::{Decision, Judgement},
-    gate::{CallId, Leave, Request},
+    call::{CallId, Permit, Request},
     script::Code,
     undo::Change,
 };
@@ -38,7 +38,7 @@ pub struct Case {
     /// The highest tier first. There may be none, if there is only something to save.
     pub actions: Vec<Ruled>,
     pub changes: Vec<Change>,
-    pub leave: Leave,
+    pub permit: Permit,
     pub code: Option<Code>,
     /// The other files, if this deletion is the first of many that matters.
     pub loss: Option<Loss>,
@@ -50,13 +50,13 @@ pub struct Case {
 }
 
 impl Case {
-    pub fn new(request: Request, lineage: Lineage, actions: Vec<Ruled>, changes: Vec<Change>, leave: Leave) -> Self {
+    pub fn new(request: Request, lineage: Lineage, actions: Vec<Ruled>, changes: Vec<Change>, permit: Permit) -> Self {
         let mut case: Self = Self {
             request,
             lineage,
             actions: Vec::new(),
             changes,
-            leave,
+            permit,
             code: None,
             loss: None,
             judgement: None,

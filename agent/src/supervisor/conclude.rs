@@ -16,7 +16,7 @@ use super::{
 use crate::{
     action::{Action, Outcome, Tier},
     audit::Record,
-    gate::{Call, CallId, Verdict},
+    call::{Call, CallId, Verdict},
     net::{Lookup, Resolved},
     undo::Witness,
 };
@@ -59,7 +59,7 @@ impl Supervisor {
     }
 
     fn release(&mut self, mut case: Case, finding: &Finding) -> Result<()> {
-        let verdict: Verdict = Verdict::Allow(case.leave.clone());
+        let verdict: Verdict = Verdict::Allow(case.permit.clone());
         if case.tier() >= Tier::Judge && !finding.is_echo {
             // Who allowed a held call must be on record, even if we are killed the moment after.
             self.record(&case, finding).and_then(|()| self.log.flush())?;
@@ -76,7 +76,7 @@ impl Supervisor {
             if let Call::Load(_) = case.request.call {
                 self.add_code(case.request.actor.image, &code)?;
             }
-            if case.leave.repeat {
+            if case.permit.repeat {
                 self.loads.insert(case.id(), code);
             }
         }
@@ -124,18 +124,18 @@ impl Supervisor {
         let Some((mut case, Wait::Lookup(finding))) = self.take(call) else { return Ok(()) };
         case.is_resolved = true;
         match resolved {
-            Resolved::Reached(leave) => self.release(Case { leave, ..case }, &finding),
+            Resolved::Reached(permit) => self.release(Case { permit, ..case }, &finding),
             Resolved::Failed { errno, note } => {
                 self.gate.answer(call, Verdict::Refuse(errno));
                 self.record(&case, &finding)?;
                 self.note(note)
             }
-            Resolved::Held { action, ruling, leave } => {
+            Resolved::Held { action, ruling, permit } => {
                 if case.tier() >= Tier::Judge {
                     self.record(&case, &finding)?;
                 }
                 case.set_actions(vec![Ruled { action, ruling }]);
-                self.decide(Case { leave, judgement: None, ..case })
+                self.decide(Case { permit, judgement: None, ..case })
             }
         }
     }

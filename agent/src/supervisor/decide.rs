@@ -13,7 +13,7 @@ use super::{
 use crate::{
     action::{Action, Decider, Lineage, Outcome, Program, Tier},
     assess::Assessment,
-    gate::{Call, CallId, Leave, Marks, Request, Verdict},
+    call::{Call, CallId, Marks, Permit, Request, Verdict},
     script::{Code, Inspection},
     undo::Change,
 };
@@ -26,7 +26,7 @@ impl Supervisor {
             lineage.0.push(Arc::new(Program { opaque: self.scripts.is_opaque(exec), ..program }));
         }
         if self.hooks.admit(&request.call, &lineage) {
-            self.gate.answer(request.id, Verdict::Allow(Leave::default()));
+            self.gate.answer(request.id, Verdict::Allow(Permit::default()));
             return Ok(());
         }
         let Some(request) = self.admit(request, &lineage) else { return Ok(()) };
@@ -43,9 +43,9 @@ impl Supervisor {
     /// Breaks with the verdict if the call needs no decision and leaves no record.
     fn open_case(&mut self, request: Request, lineage: Lineage) -> ControlFlow<Verdict, Case> {
         let assessment: Assessment = self.assessor.assess(&request, &lineage, &|file| self.gate.is_own(file));
-        let (mut actions, changes, leave): (Vec<Action>, Vec<Change>, Leave) = match assessment {
-            Assessment::Actions { actions, changes, leave } => (actions, changes, leave),
-            Assessment::Routine(leave) => (Vec::new(), Vec::new(), leave),
+        let (mut actions, changes, permit): (Vec<Action>, Vec<Change>, Permit) = match assessment {
+            Assessment::Actions { actions, changes, permit } => (actions, changes, permit),
+            Assessment::Routine(permit) => (Vec::new(), Vec::new(), permit),
             Assessment::Refuse(errno) => return ControlFlow::Break(Verdict::Refuse(errno)),
             Assessment::Again => return ControlFlow::Break(Verdict::Again),
         };
@@ -57,11 +57,11 @@ impl Supervisor {
         actions.extend(code.iter().map(|code| code.action.clone()));
         let rule = |action: Action| Ruled { ruling: self.policy.decide(&action, &lineage), action };
         let actions: Vec<Ruled> = actions.into_iter().map(rule).collect();
-        let mut case: Case = Case::new(request, lineage, actions, changes, leave);
+        let mut case: Case = Case::new(request, lineage, actions, changes, permit);
         if let Some(code) = code {
             // A secret that is loaded must be seen each time if its reading could be held.
-            let reads_freely: bool = case.actions.len() == 1 || case.leave.marks.contains(Marks::READ);
-            case.leave.repeat = code.repeat && reads_freely && case.tier() < Tier::Judge;
+            let reads_freely: bool = case.actions.len() == 1 || case.permit.marks.contains(Marks::READ);
+            case.permit.repeat = code.repeat && reads_freely && case.tier() < Tier::Judge;
             case.add_code(code);
         }
         // Whoever is asked should know at once that a yes could not be taken back, and it must not be a model.

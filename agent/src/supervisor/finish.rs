@@ -8,8 +8,8 @@ use nix::{errno::Errno, sys::signal::Signal};
 use super::{Ending, Message, Supervisor, report};
 use crate::{
     audit::{End, Record},
+    call::Event,
     floor::Exit,
-    gate::Event,
     text::Escaped,
     undo::{Summary, Witness},
 };

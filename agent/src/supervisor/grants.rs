@@ -34,7 +34,7 @@ pub struct Terms {
     pub target: Target,
     /// A yes to one rule's question does not answer another's.
     pub rule: String,
-    /// For an exec, since leave to run `git push origin` is not leave to run all of git.
+    /// For an exec, since a yes to `git push origin` is no yes to all of git.
     #[serde(default, with = "text::list", skip_serializing_if = "Vec::is_empty")]
     pub args: Vec<OsString>,
     /// A digest of the digests of all scripts in the lineage.
@@ -135,11 +135,11 @@ impl Store {
         })
     }
 
-    /// Writers take turns, and a reader sees the old file or the new.
+    /// Writers go one at a time, and a reader sees the old file or the new.
     fn change<T>(&self, edit: impl FnOnce(&mut Vec<Grant>) -> T) -> Result<T> {
         state::create_private(&self.directory)?;
-        let turn: File = File::create(self.directory.join("grants.lock"))?;
-        turn.lock()?;
+        let lock: File = File::create(self.directory.join("grants.lock"))?;
+        lock.lock()?;
         let mut grants: Vec<Grant> = self.list()?;
         let result: T = edit(&mut grants);
         let mut file: NamedTempFile = NamedTempFile::new_in(&self.directory)?;

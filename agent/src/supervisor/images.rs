@@ -8,7 +8,7 @@ use std::{
 
 use crate::{
     action::{Digest, Lineage, Program, Script},
-    gate::{Exec, ImageId},
+    call::{Exec, ImageId},
 };
 
 /// An image stays after its process has gone, since a fork or an orphan may still act under it.

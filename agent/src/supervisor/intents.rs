@@ -10,7 +10,7 @@ use crate::{
     action::{Decider, Kind, Outcome, Ruling, Target, Tier},
     assess::Loss,
     audit::Decision,
-    gate::ImageId,
+    call::ImageId,
 };
 
 /// A deletion of a tree is over once it has been silent for this long.

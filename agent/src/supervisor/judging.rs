@@ -14,7 +14,7 @@ use super::{
 use crate::{
     action::Decider,
     audit::{Decision, Judgement},
-    gate::CallId,
+    call::CallId,
     judge::{self, Panel},
 };
 

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     action::{Action, Facts, Kind, Lineage, Ruling, Target, Tier},
-    gate::{Call, CallId, Exec, Request, Verdict},
+    call::{Call, CallId, Exec, Request, Verdict},
     hook,
 };
 

@@ -5,7 +5,7 @@ use std::{ffi::OsString, fmt, path::PathBuf};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use serde::Serialize;
 
-use crate::{gate::Backend, script::Pin};
+use crate::{action::Backend, script::Pin};
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -39,7 +39,7 @@ pub struct Options {
     /// Ignore the answers remembered from earlier runs
     #[arg(long)]
     pub fresh: bool,
-    /// Leave out the start-up line and the closing summary
+    /// Permit out the start-up line and the closing summary
     #[arg(long, short)]
     pub quiet: bool,
     /// The command and its arguments

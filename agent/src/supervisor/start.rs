@@ -26,10 +26,12 @@ use super::{
     signals::Signals,
 };
 use crate::{
+    action::Backend,
     assess::Assessor,
     audit::{self, Log, Record},
+    call::{Pattern, Watch},
     floor::{self, Floor, Launch, Running},
-    gate::{Backend, Gate, Pattern, Watch},
+    gate::Gate,
     hook,
     judge::Panel,
     person::{self, Desk},

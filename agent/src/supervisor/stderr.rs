@@ -17,8 +17,7 @@ use nix::{
     },
     unistd::Pid,
 };
-
-use crate::sys::process;
+use syshold_sys::process;
 
 /// The write end of a pipe, or a socket, that the process itself could write to.
 pub struct Captured(File);

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     action::{Decider, Lineage},
-    gate::{CallId, Verdict},
+    call::{CallId, Verdict},
     person::{Answer, Hold, HoldId, Scope},
     text::Escaped,
 };

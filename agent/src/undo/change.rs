@@ -1,6 +1,6 @@
 //! What the supervisor says is about to happen.
 
-use crate::gate::{Entry, Object};
+use crate::call::{Entry, Object};
 
 /// A change that is about to be allowed. The call may still fail, and nothing here assumes that it succeeds.
 ///

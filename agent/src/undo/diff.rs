@@ -19,7 +19,7 @@ use super::{
     state::State,
     store::Store,
 };
-use crate::{gate::Object, state::Dirs, text::Escaped};
+use crate::{call::Object, state::Dirs, text::Escaped};
 
 /// Larger files are not compared line by line.
 const TEXT_LIMIT: u64 = 4 * 1024 * 1024;

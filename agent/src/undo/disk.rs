@@ -14,7 +14,7 @@ use nix::{
     sys::stat::Mode,
 };
 
-use crate::gate::Object;
+use crate::call::Object;
 
 const HANDLE: OFlag = OFlag::O_PATH.union(OFlag::O_NOFOLLOW).union(OFlag::O_CLOEXEC);
 

@@ -17,7 +17,7 @@ use super::{
     repository,
     state::State,
 };
-use crate::{gate::Object, text::Escaped};
+use crate::{call::Object, text::Escaped};
 
 /// How much of the new content is hashed, in all and for one file. The rest is known by its size and time.
 const HASH_BUDGET: u64 = 2 << 30;

@@ -14,7 +14,7 @@ use super::{
     repository,
     state::State,
 };
-use crate::{gate::Object, text::Escaped};
+use crate::{call::Object, text::Escaped};
 
 /// One path that is not as it was before the run.
 #[derive(Debug)]

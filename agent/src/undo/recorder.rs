@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     action::Digest,
-    gate::Object,
+    call::Object,
     state::{Dirs, SandboxId},
     text::Escaped,
 };

@@ -27,7 +27,7 @@ use super::{
     state::{Regular, State},
 };
 use crate::{
-    gate::Object,
+    call::Object,
     state::{Dirs, SandboxId},
     text::Escaped,
 };

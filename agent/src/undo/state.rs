@@ -12,9 +12,10 @@ use std::{
 use nix::fcntl;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
+use syshold_sys::files;
 
 use super::disk;
-use crate::{action::Digest, gate::Object, sys::files, text};
+use crate::{action::Digest, call::Object, text};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "lowercase")]

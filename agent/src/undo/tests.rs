@@ -8,13 +8,13 @@ use std::{
 };
 
 use anyhow::Result;
+use syshold_sys::files;
 
 use super::{collect::DAY, state::State, store::Store, *};
 use crate::{
     action::Digest,
-    gate::Object,
+    call::Object,
     state::{Dirs, SandboxId},
-    sys::files,
 };
 
 struct Home {

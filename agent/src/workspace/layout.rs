@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{config::Config, untrusted};
+use super::{Config, untrusted};
 
 /// A file that holds one path.
 const POINTER_LIMIT: u64 = 8 * 1024;

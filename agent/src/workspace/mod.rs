@@ -3,14 +3,12 @@
 //! Every file read here is untrusted, and doubt falls on the safe side: no copy, not ignored, not disposable.
 //! Nothing is read before a question needs it.
 
-mod config;
 mod ignores;
 mod index;
 mod layout;
 mod objects;
 #[cfg(test)]
 pub(crate) mod tests;
-mod untrusted;
 
 use std::{
     collections::HashMap,
@@ -21,15 +19,18 @@ use std::{
 
 use anyhow::{Context, Result};
 
-pub use config::{Config, Setting};
 pub use objects::Blob;
+pub use syshold_core::git_config::{Config, Setting};
+use syshold_core::{
+    git_config,
+    untrusted::{self, Cached},
+};
 
-use crate::{action::Facts, gate::Object, text::Escaped};
+use crate::{action::Facts, call::Object, text::Escaped};
 use ignores::Ignores;
 use index::{FirstIndex, Index};
 use layout::Layout;
 use objects::Format;
-use untrusted::Cached;
 
 /// How many repositories keep their index in memory.
 const REPOSITORY_LIMIT: usize = 64;
@@ -182,7 +183,7 @@ impl Workspace {
         let mut triggers: Triggers = Triggers { hook_dirs: vec![layout.common_dir.join("hooks")], configs: Vec::new() };
         for (path, config) in Config::with_includes([user, own].concat(), home) {
             let hook_dirs = config.values("core.hookspath").filter(|value| !value.is_empty());
-            triggers.hook_dirs.extend(hook_dirs.map(|value| config::expand(value, &layout.top, home)));
+            triggers.hook_dirs.extend(hook_dirs.map(|value| git_config::expand(value, &layout.top, home)));
             triggers.configs.push(path);
         }
         triggers

@@ -16,7 +16,7 @@ use nix::fcntl;
 use sha2::Digest;
 
 use super::untrusted;
-use crate::gate::Object;
+use crate::call::Object;
 
 /// Hashing stalls every other verdict, so a larger file counts as having no copy.
 const HASH_LIMIT: u64 = 256 * 1024 * 1024;

@@ -2,7 +2,7 @@
 
 #![cfg_attr(fuzzing, no_main)]
 
-use syshold::daemon::btf::Btf;
+use syshold_daemon::btf::Btf;
 
 fn check(bytes: &[u8]) {
     let Ok(kernel) = Btf::parse(bytes, None) else { return };

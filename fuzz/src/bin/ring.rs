@@ -2,7 +2,8 @@
 
 #![cfg_attr(fuzzing, no_main)]
 
-use syshold::{daemon::wire, gate::ebpf::Sighting};
+use syshold::gate::ebpf::Sighting;
+use syshold_daemon::wire;
 
 fn check(mut texts: &[u8]) {
     let Ok(report) = wire::take(&mut texts) else { return };

@@ -2,7 +2,7 @@
 
 #![cfg_attr(fuzzing, no_main)]
 
-use syshold::daemon::wire::{self, Order, Reply};
+use syshold_daemon::wire::{self, Notice, Order};
 
 fn check(mut stream: &[u8]) {
     while let Some((header, rest)) = stream.split_first_chunk() {
@@ -15,7 +15,7 @@ fn check(mut stream: &[u8]) {
             order.write(&mut written);
             assert!(written == frame || matches!(order, Order::Hello(_)));
         }
-        let _ = Reply::parse(tag, body);
+        let _ = Notice::parse(tag, body);
         stream = later;
     }
 }

@@ -14,8 +14,8 @@ use super::Choice;
 use crate::{
     action::{Action, Facts, Kind, Lineage, Program, Ruling, Target},
     assess::{Assessment, Assessor},
+    call::{Actor, Call, CallId, Entry, ImageId, Object, Request, Shape},
     floor::Floor,
-    gate::{Actor, Call, CallId, Entry, ImageId, Object, Request, Shape},
     net,
     policy::{self, Match, Policy},
     state::Dirs,

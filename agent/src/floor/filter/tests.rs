@@ -1,36 +1,17 @@
 use std::collections::BTreeSet;
 
 use libc::*;
-use nix::{errno::Errno, sys::prctl};
+use nix::errno::Errno;
+use syshold_sys::process;
 
-use super::{compile, refusals, sock_filter, statement};
-use crate::{floor::refusals::Test, sys::process};
+use super::{compile, refusals};
+use crate::floor::refusals::Test;
 
 /// What a call gets when the floor lets it pass.
 const PASSED: Errno = Errno::EDOTDOT;
 
-/// Makes the call under the floor's filter. An older filter answers it with [`PASSED`]; of two errnos the newer
-/// filter's wins, so the kernel's own filter engine decides and the call itself never runs.
-fn outcome(call: c_long, [a, b, c]: [u64; 3]) -> Errno {
-    let backstop = [
-        statement(BPF_LD | BPF_W | BPF_ABS, 0),
-        sock_filter { jf: 3, ..statement(BPF_JMP | BPF_JEQ, call as u32) },
-        // The low half of the fourth argument tells the call under test from the test's own.
-        statement(BPF_LD | BPF_W | BPF_ABS, 40),
-        sock_filter { jf: 1, ..statement(BPF_JMP | BPF_JEQ, 0x5eed) },
-        statement(BPF_RET, SECCOMP_RET_ERRNO | PASSED as u32),
-        statement(BPF_RET, SECCOMP_RET_ALLOW),
-    ];
-    under(&[&backstop, &compile().unwrap()], || process::filtered_call(call, [a, b, c, 0x5eed]))
-}
-
-fn under<T: Send>(filters: &[&[sock_filter]], work: impl FnOnce() -> T + Send) -> T {
-    let filtered = || {
-        prctl::set_no_new_privs().unwrap();
-        filters.iter().for_each(|filter| process::install_filter(filter).unwrap());
-        work()
-    };
-    std::thread::scope(|scope| scope.spawn(filtered).join().unwrap())
+fn outcome(call: c_long, arguments: [u64; 3]) -> Errno {
+    process::try_filter(&compile().unwrap(), call, arguments, PASSED).unwrap()
 }
 
 /// Arguments that pass the tests, with noise in the high half, which the kernel ignores and so must we.
@@ -85,7 +66,7 @@ fn newer_calls_and_other_entry_points_do_not_exist() {
     assert_eq!(outcome(refusals::UNASSIGNED.end - 1, [0; 3]), Errno::ENOSYS);
     assert_eq!(outcome(X32 | SYS_getpid, [0; 3]), Errno::ENOSYS);
     assert_eq!(process::getpid_32().cast_unsigned(), std::process::id());
-    assert_eq!(under(&[&compile().unwrap()], process::getpid_32), -ENOSYS);
+    assert_eq!(process::under_filters(&[&compile().unwrap()], process::getpid_32), Ok(-ENOSYS));
 }
 
 const SYSCALLS: &str = include_str!("../../../../docs/syscalls.md");

@@ -13,7 +13,7 @@ use nix::errno::Errno;
 use syshold_abi::{Identity, Kind, Marks, Report, Text, Traits};
 
 use super::finder::{Finder, upright};
-use crate::gate::{Call, Entry, Exec, Load, Names, Object, Peer, Protocol, Shape, Unreadable, Watch};
+use crate::call::{Call, Entry, Exec, Load, Names, Object, Peer, Protocol, Shape, Unreadable, Watch};
 
 /// A report with its texts.
 pub struct Sighting<'a> {

@@ -19,7 +19,7 @@ use nix::errno::Errno;
 use syshold_abi::Identity;
 
 use super::link::Link;
-use crate::{floor::Floor, gate::Object};
+use crate::{call::Object, floor::Floor};
 
 pub struct Finder {
     pub link: Arc<Link>,

@@ -22,14 +22,14 @@ use nix::{
     unistd,
 };
 use syshold_abi::{Answer, Finding, Identity, Query, Ruling};
+use syshold_daemon::{
+    DEFAULT_SOCKET,
+    wire::{self, Notice, Order, Pass, Start, Ticket},
+};
+use syshold_sys::bpf;
 
 use crate::{
-    daemon::{
-        self, DEFAULT_SOCKET,
-        wire::{self, Order, Pass, Reply, Start, Ticket},
-    },
-    gate::{CallId, Leave, Object, Verdict},
-    sys,
+    call::{CallId, Object, Permit, Verdict},
     text::Escaped,
 };
 
@@ -40,7 +40,7 @@ const PATIENCE: Duration = Duration::from_secs(120);
 pub struct Daemon {
     /// How its hooks are attached, for the start-up line.
     pub manner: String,
-    replies: Replies,
+    notices: Notices,
 }
 
 impl Daemon {
@@ -65,23 +65,23 @@ impl Daemon {
         stream.set_write_timeout(Some(PATIENCE))?;
         // A daemon that cannot start closes at once, and has left its reason to be read.
         let _ = send(&stream, &Order::Hello(wire::VERSION.into()));
-        let mut replies: Replies = Replies { stream: BufReader::with_capacity(1 << 16, stream), body: Vec::new() };
-        let Reply::Welcome(manner) = replies.next()? else { bail!("the daemon did not greet us") };
-        Ok(Self { manner, replies })
+        let mut notices: Notices = Notices { stream: BufReader::with_capacity(1 << 16, stream), body: Vec::new() };
+        let Notice::Welcome(manner) = notices.next()? else { bail!("the daemon did not greet us") };
+        Ok(Self { manner, notices })
     }
 
     pub(super) fn enrol(&mut self, start: Start) -> Result<Pass> {
-        send(self.replies.stream.get_ref(), &Order::Start(Box::new(start))).context("the daemon has gone")?;
-        match self.replies.next()? {
-            Reply::Started(pass) => Ok(pass),
+        send(self.notices.stream.get_ref(), &Order::Start(Box::new(start))).context("the daemon has gone")?;
+        match self.notices.next()? {
+            Notice::Started(pass) => Ok(pass),
             _ => bail!("the daemon did not start the sandbox"),
         }
     }
 
-    pub(super) fn into_link(self, pass: Pass) -> Result<(Arc<Link>, Replies)> {
-        let stream: UnixStream = self.replies.stream.get_ref().try_clone()?;
+    pub(super) fn into_link(self, pass: Pass) -> Result<(Arc<Link>, Notices)> {
+        let stream: UnixStream = self.notices.stream.get_ref().try_clone()?;
         stream.set_read_timeout(None)?;
-        Ok((Arc::new(Link { stream: Mutex::new(stream), pass, calls: Mutex::default() }), self.replies))
+        Ok((Arc::new(Link { stream: Mutex::new(stream), pass, calls: Mutex::default() }), self.notices))
     }
 }
 
@@ -90,7 +90,7 @@ fn socket_path() -> PathBuf {
 }
 
 fn start_private() -> Result<UnixStream> {
-    daemon::check_host()?;
+    syshold_daemon::check_host()?;
     let (ours, theirs): (UnixStream, UnixStream) = UnixStream::pair()?;
     let mut command: Command = Command::new("/proc/self/exe");
     command.arg0("syshold").args(["daemon", "--private"]).current_dir("/").env_clear();
@@ -106,22 +106,22 @@ fn send(mut stream: &UnixStream, order: &Order) -> std::io::Result<()> {
     stream.write_all(&frame)
 }
 
-pub struct Replies {
+pub struct Notices {
     stream: BufReader<UnixStream>,
     body: Vec<u8>,
 }
 
-impl Replies {
+impl Notices {
     /// The daemon's failure is an error here.
-    pub fn next(&mut self) -> Result<Reply<'_>> {
+    pub fn next(&mut self) -> Result<Notice<'_>> {
         let mut header: [u8; wire::HEADER] = [0; wire::HEADER];
         self.stream.read_exact(&mut header).ok().context("the daemon has gone")?;
         let (tag, length): (u32, usize) = wire::parse_header(header)?;
         self.body.resize(length, 0);
         self.stream.read_exact(&mut self.body).ok().context("the daemon has gone")?;
-        match Reply::parse(tag, &self.body)? {
-            Reply::Failed(cause) => bail!("{cause}"),
-            reply => Ok(reply),
+        match Notice::parse(tag, &self.body)? {
+            Notice::Failed(cause) => bail!("{cause}"),
+            notice => Ok(notice),
         }
     }
 }
@@ -205,7 +205,7 @@ impl Link {
     }
 
     fn ask(&self, file: BorrowedFd<'_>, query: Query) -> Option<Finding> {
-        sys::bpf::query(file, &Query { sandbox: self.pass.sandbox, token: self.pass.token, ..query })
+        bpf::query(file, &Query { sandbox: self.pass.sandbox, token: self.pass.token, ..query })
     }
 }
 
@@ -213,7 +213,7 @@ pub fn encode(verdict: &Verdict) -> Answer {
     match verdict {
         Verdict::Again => Answer::default(),
         Verdict::Refuse(errno) => Answer::refusal(*errno as u16),
-        &Verdict::Allow(Leave {
+        &Verdict::Allow(Permit {
             marks,
             created,
             created_place,

@@ -18,13 +18,11 @@ use std::{
 use anyhow::{Context, Result};
 use bytemuck::Zeroable;
 use syshold_abi::{Class, Filter};
+use syshold_daemon::wire::{Ending, Order, Pass, Start};
+use syshold_sys::bpf;
 
 use super::{CallId, Gate, Pattern, Sink, Verdict, Watch};
-use crate::{
-    daemon::wire::{Ending, Order, Pass, Start},
-    floor::{Killer, Launch, Paused, Running},
-    sys,
-};
+use crate::floor::{Killer, Launch, Paused, Running};
 pub use calls::Sighting;
 use finder::Finder;
 pub use link::Daemon;
@@ -38,9 +36,9 @@ impl Daemon {
     pub fn start(mut self, launch: Launch, watch: &Watch, sink: Sink) -> Result<(Box<dyn Gate>, Running)> {
         let paused: Paused = launch.spawn(None)?;
         // A held call restarts in a loop, and on a busy CPU that loop would keep its answer waiting.
-        let _ = sys::bpf::run_briefly();
+        let _ = bpf::run_briefly();
         let pass: Pass = self.enrol(Start::new(paused.pid(), launch.limits, filter(watch)))?;
-        let (link, replies) = self.into_link(pass)?;
+        let (link, notices) = self.into_link(pass)?;
         if let Some(terminal) = &launch.terminal {
             link.adopt(terminal.pty.as_fd()).context("the hooks do not answer")?;
         }
@@ -48,7 +46,7 @@ impl Daemon {
         let (sender, ending) = mpsc::channel::<Ending>();
         let killer: Killer = paused.killer();
         thread::Builder::new().name("reports".into()).spawn(move || {
-            match reader.run(replies) {
+            match reader.run(notices) {
                 Some(ending) => _ = sender.send(ending),
                 // With no daemon, nothing else would end the sandbox.
                 None => killer.kill_all(),

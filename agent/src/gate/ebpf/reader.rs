@@ -5,15 +5,16 @@ use std::collections::HashMap;
 use anyhow::{Result, bail};
 use nix::errno::Errno;
 use syshold_abi::{Answer, Kind, Report, Ruling};
+use syshold_daemon::wire::{Ending, Notice, Order};
 
 use super::{
     calls::{Executable, Settled, Sighting},
     finder::Finder,
-    link::{Pending, Replies},
+    link::{Notices, Pending},
 };
 use crate::{
-    daemon::wire::{Ending, Order, Reply},
-    gate::{Actor, Call, CallId, Event, Exec, ImageId, Load, Peer, Request, Sink, Watch},
+    call::{Actor, Call, CallId, Event, Exec, ImageId, Load, Peer, Request, Watch},
+    gate::Sink,
 };
 
 /// A call whose paths have changed this many times in a row, or that we cannot follow, is refused.
@@ -36,20 +37,20 @@ impl Reader {
     }
 
     /// Returns when the sandbox has ended, or with `None` when the daemon has.
-    pub fn run(mut self, mut replies: Replies) -> Option<Ending> {
-        self.read(&mut replies).map_err(|error| (self.sink)(Event::Failed(error))).ok()
+    pub fn run(mut self, mut notices: Notices) -> Option<Ending> {
+        self.read(&mut notices).map_err(|error| (self.sink)(Event::Failed(error))).ok()
     }
 
-    fn read(&mut self, replies: &mut Replies) -> Result<Ending> {
+    fn read(&mut self, notices: &mut Notices) -> Result<Ending> {
         loop {
-            match replies.next()? {
-                Reply::Report(report, texts) => {
+            match notices.next()? {
+                Notice::Report(report, texts) => {
                     self.count_lost(report.lost);
                     let sighting: Sighting<'_> = Sighting { report: &report, texts };
                     if report.kind.is_hold() { self.hold(&sighting) } else { self.note(&sighting) }
                 }
-                Reply::Unheard(count) => (self.sink)(Event::Unheard(count)),
-                Reply::Ended(ending) => {
+                Notice::Unheard(count) => (self.sink)(Event::Unheard(count)),
+                Notice::Ended(ending) => {
                     self.count_lost(ending.lost);
                     return Ok(ending);
                 }

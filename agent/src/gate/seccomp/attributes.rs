@@ -13,6 +13,7 @@ use nix::{
     },
     unistd::{self, AccessFlags, Gid, Uid},
 };
+use syshold_sys::notify;
 
 use super::{
     names::At,
@@ -20,10 +21,7 @@ use super::{
     resolve,
     turn::{DONE, Outcome, Turn},
 };
-use crate::{
-    gate::{Call, Marks},
-    sys::notify,
-};
+use crate::call::{Call, Marks};
 
 const XATTR_NAME_MAX: usize = 255;
 const XATTR_SIZE_MAX: u64 = 65536;

@@ -25,9 +25,9 @@ use nix::{
     },
     unistd::Pid,
 };
+use syshold_sys::{notify, process};
 
 use super::node::{HANDLE, errno_of};
-use crate::sys::{notify, process};
 
 const PAGE: usize = 4096;
 /// Most strings are shorter, and are read with one small copy.

@@ -23,6 +23,7 @@ use nix::{
         signal::{SigSet, Signal},
     },
 };
+use syshold_sys::notify::Notification;
 
 use super::{
     Shared,
@@ -30,7 +31,7 @@ use super::{
     lock,
     turn::{Stop, Turn},
 };
-use crate::{gate::Event, sys::notify::Notification};
+use crate::call::Event;
 
 /// Ends a thread's blocking call.
 pub const INTERRUPT: Signal = Signal::SIGURG;

@@ -13,13 +13,13 @@ use nix::{
     fcntl::{self, OFlag},
     sys::stat::{self, Mode},
 };
+use syshold_sys::notify;
 
 use super::{
     lock,
     node::{HANDLE, Node},
     turn::{Stop, Turn},
 };
-use crate::sys::notify;
 
 /// `/dev/null` and its like, which never block.
 const MEMORY_MAJOR: u64 = 1;

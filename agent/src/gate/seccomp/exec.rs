@@ -21,6 +21,7 @@ use nix::{
     sys::signal::{self, Signal},
     unistd::{self, AccessFlags, Pid},
 };
+use syshold_sys::notify;
 
 use super::{
     caller::Caller,
@@ -31,10 +32,7 @@ use super::{
     resolve::Route,
     turn::{Outcome, Reply, Stop, Turn},
 };
-use crate::{
-    gate::{Call, Event, Exec, ImageId, Watch},
-    sys::notify,
-};
+use crate::call::{Call, Event, Exec, ImageId, Watch};
 
 /// Room for what a `#!` line puts before the arguments.
 const INTERPRETER_ROOM: usize = 2 * libc::PATH_MAX as usize;

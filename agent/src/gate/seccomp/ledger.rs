@@ -12,12 +12,10 @@ use std::{
 };
 
 use nix::fcntl::OFlag;
+use syshold_sys::notify;
 
 use super::node::{Found, Node, Spot};
-use crate::{
-    gate::{ImageId, Marks, Names, Place},
-    sys::notify,
-};
+use crate::call::{ImageId, Marks, Names, Place};
 
 /// Each file that may be open for writing costs a descriptor. Past this many, a file goes without a stamp.
 const UNSTAMPED_LIMIT: usize = 512;

@@ -22,7 +22,7 @@ use super::{
     resolve::Route,
     turn::{Stop, Turn},
 };
-use crate::gate::{Call, Event, Leave, Load, Marks, Passed, Unreadable, Watch};
+use crate::call::{Call, Event, Load, Marks, Passed, Permit, Unreadable, Watch};
 
 /// Loads that do not wait for the supervisor hold memory until it has seen them. So many may, each of up to this size.
 const PASSING_LIMIT: usize = 64;
@@ -59,8 +59,8 @@ impl Turn<'_> {
             let passed: Passed = Passed { actor: self.actor()?, load, ticket: Arc::clone(&shared.passing) };
             (shared.sink)(Event::Loaded(Box::new(passed)));
         } else {
-            let leave: Leave = self.ask(Call::Load(load))?;
-            self.ledger().add_marks(file, leave.marks & Marks::READ, image);
+            let permit: Permit = self.ask(Call::Load(load))?;
+            self.ledger().add_marks(file, permit.marks & Marks::READ, image);
         }
         Ok(bytes.map(|bytes| sealed_copy(&bytes, &file.metadata, flags).map_err(errno_of)).transpose()?)
     }

@@ -54,15 +54,13 @@ use nix::{
     sys::{signal::SigSet, utsname},
     unistd,
 };
+use syshold_sys::{
+    notify::{self, Listener},
+    process,
+};
 
 use super::{CallId, Gate, Sink, Verdict, Watch};
-use crate::{
-    floor::{self, DelegatedCgroup, Floor, GATE_THREAD, Killer, Launch, Paused, Running},
-    sys::{
-        notify::{self, Listener},
-        process,
-    },
-};
+use crate::floor::{self, DelegatedCgroup, Floor, GATE_THREAD, Killer, Launch, Paused, Running};
 use {crew::Crew, devices::Terminals, exec::Images, ledger::Ledger, node::Node, peers::Peers};
 
 /// For the start-up line and `doctor`.

@@ -24,7 +24,7 @@ use super::{
     node::{Found, Node, Spot},
     turn::{DONE, Outcome, Stop, Turn},
 };
-use crate::gate::{Call, Entry, ImageId, Leave, Marks, Object, Place, Shape};
+use crate::call::{Call, Entry, ImageId, Marks, Object, Permit, Place, Shape};
 
 /// A directory's descriptor, and the address of a path that starts there.
 pub type At = (RawFd, u64);
@@ -45,10 +45,10 @@ impl Turn<'_> {
             return Err(Errno::ENOENT.into());
         }
         let entry: Entry = self.entry(spot)?;
-        let leave: Leave = self.ask(Call::Create { entry: entry.clone(), shape })?;
+        let permit: Permit = self.ask(Call::Create { entry: entry.clone(), shape })?;
         self.confirm(spot, &entry, None)?;
-        self.ledger().add_place(&spot.directory, leave.entry_place);
-        Ok((leave.created, leave.created_place))
+        self.ledger().add_place(&spot.directory, permit.entry_place);
+        Ok((permit.created, permit.created_place))
     }
 
     fn ensure_vacant(&mut self, spot: &Spot, shape: Shape) -> nix::Result<()> {
@@ -114,10 +114,10 @@ impl Turn<'_> {
         if !is_doomed && !self.ledger().may_delete(&spot, &file, image) {
             let entry: Entry = self.entry(&spot)?;
             let object: Object = self.object(&file, entry.path());
-            let leave: Leave = self.ask(Call::Delete { file: object, directory: entry.directory.clone() })?;
+            let permit: Permit = self.ask(Call::Delete { file: object, directory: entry.directory.clone() })?;
             self.confirm(&spot, &entry, Some(&file))?;
-            self.ledger().add_marks(&file, leave.marks, image);
-            self.ledger().add_place(&spot.directory, leave.source_place);
+            self.ledger().add_marks(&file, permit.marks, image);
+            self.ledger().add_place(&spot.directory, permit.source_place);
         }
         unistd::unlinkat(&spot.directory.handle, &*spot.spelled(), how)?;
         self.ledger().unlinked(&file);
@@ -138,11 +138,11 @@ impl Turn<'_> {
         if !is_routine && !source.file.metadata.is_dir() {
             let (entry, path): (Entry, PathBuf) = (self.entry(&spot)?, source.path()?);
             let object: Object = self.object(&source.file, path.clone());
-            let leave: Leave = self.ask(Call::Link { source: object, entry: entry.clone() })?;
+            let permit: Permit = self.ask(Call::Link { source: object, entry: entry.clone() })?;
             self.confirm(&spot, &entry, None)?;
             self.confirm_found(&source, &path)?;
-            self.ledger().set_marks(&source.file, leave.marks, image);
-            self.ledger().add_place(&spot.directory, leave.entry_place);
+            self.ledger().set_marks(&source.file, permit.marks, image);
+            self.ledger().add_place(&spot.directory, permit.entry_place);
         }
         let pinned: String = source.file.pinned();
         unistd::linkat(AT_FDCWD, pinned.as_str(), &spot.directory.handle, &*spot.name, AtFlags::AT_SYMLINK_FOLLOW)?;
@@ -199,7 +199,7 @@ impl Turn<'_> {
             victim: victim.as_ref().map(|victim| self.object(victim, new.path())),
             exchange: moving.is_exchange(),
         };
-        let leave: Leave = self.ask(call)?;
+        let permit: Permit = self.ask(call)?;
         self.confirm(from, &old, Some(source))?;
         self.confirm(to, &new, victim.as_ref())?;
 
@@ -208,10 +208,10 @@ impl Turn<'_> {
         if exchanged.into_iter().chain([source]).any(|moved| moved.metadata.is_dir()) {
             ledger.forget();
         } else {
-            ledger.add_place(&from.directory, leave.source_place);
-            ledger.add_place(&to.directory, leave.entry_place);
+            ledger.add_place(&from.directory, permit.source_place);
+            ledger.add_place(&to.directory, permit.entry_place);
         }
-        ledger.set_marks(source, leave.marks, image);
+        ledger.set_marks(source, permit.marks, image);
         exchanged.inspect(|victim| ledger.set_marks(victim, Marks::empty(), image));
         Ok(())
     }

@@ -19,7 +19,7 @@ use super::{
     resolve::{self, End, Route},
     turn::{Outcome, Reply, Stop, Turn},
 };
-use crate::gate::{Call, ImageId, Leave, Marks, Object, Shape};
+use crate::call::{Call, ImageId, Marks, Object, Permit, Shape};
 
 /// `O_TMPFILE` without the `O_DIRECTORY` that it includes.
 pub const UNNAMED: OFlag = OFlag::O_TMPFILE.difference(OFlag::O_DIRECTORY);
@@ -83,7 +83,7 @@ impl Turn<'_> {
     fn open_new(&mut self, spot: &Spot, flags: OFlag, mode: Mode) -> Result<OwnedFd, Stop> {
         let (marks, _) = self.permit_create(spot, Shape::File)?;
         self.adopt_umask()?;
-        // Exclusive, since leave to create is not leave to write to a file that has come meanwhile.
+        // Exclusive, since a permit to create is none to write to a file that has come meanwhile.
         let file: OwnedFd = match fcntl::openat(&spot.directory.handle, &*spot.name, flags | OURS | OFlag::O_EXCL, mode)
         {
             Err(Errno::EEXIST) => return Err(Stop::Again),
@@ -156,8 +156,8 @@ impl Turn<'_> {
         // What the floor or the file's mode refuses is worth no question.
         found.file.open(OFlag::O_NONBLOCK)?;
         let (file, image): (Object, ImageId) = (self.object(&found.file, found.path()?), self.image);
-        let leave: Leave = self.ask(Call::Read { file })?;
-        self.ledger().add_marks(&found.file, leave.marks, image);
+        let permit: Permit = self.ask(Call::Read { file })?;
+        self.ledger().add_marks(&found.file, permit.marks, image);
         Ok(())
     }
 }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::ledger::Identity;
-use crate::gate::{ImageId, Protocol};
+use crate::call::{ImageId, Protocol};
 
 /// No close is trapped, so only the latest sockets are remembered. Inode numbers of sockets rise.
 const SOCKET_LIMIT: usize = 16 * 1024;
@@ -38,8 +38,8 @@ pub struct Peers {
 }
 
 impl Peers {
-    /// The redirect, if any, of an earlier leave that covers this call.
-    pub fn leave(&self, socket: u64, repeat: &Repeat) -> Option<Option<SocketAddr>> {
+    /// The redirect, if any, of an earlier permit that covers this call.
+    pub fn permit(&self, socket: u64, repeat: &Repeat) -> Option<Option<SocketAddr>> {
         match self.sockets.get(&socket).and_then(|socket| socket.connecting) {
             Some((given, redirect)) if repeat.2 == PeerKey::Internet(given) => Some(redirect),
             _ => self.repeats.get(repeat).copied(),

@@ -20,6 +20,7 @@ use nix::{
     },
     unistd,
 };
+use syshold_sys::socket::{self, ADDRESS_LIMIT};
 
 use super::{
     address::{self, Address},
@@ -31,10 +32,7 @@ use super::{
     resolve::Route,
     turn::{DONE, Outcome, Reply, Stop, Turn},
 };
-use crate::{
-    gate::{Call, Leave, Peer, Protocol, Shape},
-    sys::socket::{self, ADDRESS_LIMIT},
-};
+use crate::call::{Call, Peer, Permit, Protocol, Shape};
 
 pub struct Socket {
     pub file: OwnedFd,
@@ -127,15 +125,15 @@ impl Turn<'_> {
         peer: impl FnOnce(&mut Self) -> nix::Result<Peer>,
     ) -> Result<Option<SocketAddr>, Stop> {
         let repeat: Repeat = (self.image, socket.protocol(), key);
-        if let Some(redirect) = lock(&self.shared.peers).leave(socket.inode, &repeat) {
+        if let Some(redirect) = lock(&self.shared.peers).permit(socket.inode, &repeat) {
             return Ok(redirect);
         }
         let peer: Peer = peer(self)?;
-        let leave: Leave = self.ask(Call::Connect { socket: socket.inode, protocol: socket.protocol(), peer })?;
-        if leave.repeat {
-            lock(&self.shared.peers).allow_repeat(repeat, leave.redirect);
+        let permit: Permit = self.ask(Call::Connect { socket: socket.inode, protocol: socket.protocol(), peer })?;
+        if permit.repeat {
+            lock(&self.shared.peers).allow_repeat(repeat, permit.redirect);
         }
-        Ok(leave.redirect)
+        Ok(permit.redirect)
     }
 
     pub fn connect(&mut self, descriptor: RawFd, address: u64, length: u64) -> Outcome {

@@ -6,8 +6,8 @@ use nix::errno::Errno;
 
 use super::*;
 use crate::{
+    call::{Call, Event, Interpreter, Marks, Names, Pattern, Permit, Place},
     floor::{Exit, Limits},
-    gate::{Call, Event, Interpreter, Leave, Marks, Names, Pattern, Place},
 };
 
 fn names(names: &[&str]) -> Names {
@@ -35,7 +35,7 @@ fn describe(call: &Call) -> String {
 }
 
 fn allow() -> Verdict {
-    Verdict::Allow(Leave { created: Marks::all(), entry_place: Place::OPEN, repeat: true, ..Leave::default() })
+    Verdict::Allow(Permit { created: Marks::all(), entry_place: Place::OPEN, repeat: true, ..Permit::default() })
 }
 
 struct Report {

@@ -8,6 +8,10 @@ use std::{
 };
 
 use nix::{errno::Errno, sys::signal::Signal};
+use syshold_sys::{
+    notify,
+    socket::{self, ADDRESS_LIMIT, Received},
+};
 
 use super::{
     caller::Caller,
@@ -15,13 +19,7 @@ use super::{
     sockets::{Destination, Socket},
     turn::{Outcome, Reply, Stop, Turn},
 };
-use crate::{
-    gate::Protocol,
-    sys::{
-        notify,
-        socket::{self, ADDRESS_LIMIT, Received},
-    },
-};
+use crate::call::Protocol;
 
 const DATAGRAM_LIMIT: usize = 16 * 1024 * 1024;
 const UDP_LIMIT: usize = 64 * 1024;

@@ -4,6 +4,7 @@ use std::mem::offset_of;
 
 use libc::*;
 use nix::errno::Errno;
+use syshold_sys::notify::Notification;
 
 use super::{
     attributes::{
@@ -14,7 +15,6 @@ use super::{
     open::UNNAMED,
     turn::{Outcome, Reply, Turn},
 };
-use crate::sys::notify::Notification;
 use {Answer::*, When::*};
 
 const ARCH_SET_FS: u32 = 0x1002;

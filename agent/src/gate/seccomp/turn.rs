@@ -18,6 +18,7 @@ use nix::{
     errno::Errno,
     sys::{pthread, stat},
 };
+use syshold_sys::notify::Notification;
 
 use super::{
     Question, Shared, affinity,
@@ -29,10 +30,7 @@ use super::{
     resolve::Route,
     traps,
 };
-use crate::{
-    gate::{Actor, Call, CallId, Entry, Event, ImageId, Leave, Marks, Object, Request, Verdict},
-    sys::notify::Notification,
-};
+use crate::call::{Actor, Call, CallId, Entry, Event, ImageId, Marks, Object, Permit, Request, Verdict};
 
 /// The kernel turns this into a restart or into `EINTR`, as the signal's handler asks.
 const ERESTARTSYS: i64 = 512;
@@ -148,7 +146,7 @@ impl<'a> Turn<'a> {
     }
 
     /// Waits for the supervisor to allow a call.
-    pub fn ask(&mut self, call: Call) -> Result<Leave, Stop> {
+    pub fn ask(&mut self, call: Call) -> Result<Permit, Stop> {
         let actor: Actor = self.actor()?;
         self.ledger = None;
         let id: CallId = CallId(self.shared.next_call.fetch_add(1, Ordering::Relaxed));
@@ -159,11 +157,11 @@ impl<'a> Turn<'a> {
         lock(&self.shared.questions).remove(&id);
         self.ensure_waiting()?;
         match verdict? {
-            Verdict::Allow(leave) => {
-                if leave.forget {
+            Verdict::Allow(permit) => {
+                if permit.forget {
                     self.ledger().forget();
                 }
-                Ok(leave)
+                Ok(permit)
             }
             Verdict::Refuse(errno) => Err(errno.into()),
             Verdict::Again => Err(Stop::Again),
@@ -211,10 +209,10 @@ impl<'a> Turn<'a> {
         }
         let path: PathBuf = found.path()?;
         let file: Object = self.object(&found.file, path.clone());
-        let leave: Leave = self.ask(call(file))?;
+        let permit: Permit = self.ask(call(file))?;
         self.confirm_found(found, &path)?;
-        self.ledger().add_marks(&found.file, leave.marks, image);
-        found.directory().inspect(|directory| self.ledger().add_place(directory, leave.source_place));
+        self.ledger().add_marks(&found.file, permit.marks, image);
+        found.directory().inspect(|directory| self.ledger().add_place(directory, permit.source_place));
         Ok(())
     }
 

@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Context, Error, Result, bail};
 use nix::sys::socket::{self, sockopt};
 
-use super::{LONGEST_REPLY, Reply, Request, SUFFIX, receive, send, short_path};
+use super::{LONGEST_RESPONSE, Request, Response, SUFFIX, receive, send, short_path};
 use crate::{
     person::{Answer, Hold, HoldId, Status},
     state::Dirs,
@@ -53,7 +53,7 @@ pub fn survey(dirs: &Dirs) -> Result<Survey> {
 
 fn show(dirs: &Dirs, id: &str) -> Result<Option<Sandbox>> {
     Ok(match ask(dirs, id, &Request::Show)? {
-        Some((supervisor, Reply::Shown { status, holds })) => {
+        Some((supervisor, Response::Shown { status, holds })) => {
             Some(Sandbox { id: id.to_owned(), supervisor, status, holds })
         }
         _ => None,
@@ -66,7 +66,7 @@ pub fn answer(dirs: &Dirs, id: HoldId, answer: Answer) -> Result<()> {
     let mut failure: Option<Error> = None;
     for sandbox in running(dirs)?.iter().rev() {
         match ask(dirs, sandbox, &request) {
-            Ok(Some((_, Reply::Answered { was_waiting: true }))) => return Ok(()),
+            Ok(Some((_, Response::Answered { was_waiting: true }))) => return Ok(()),
             Ok(_) => {}
             Err(error) => failure = Some(error),
         }
@@ -90,15 +90,15 @@ fn running(dirs: &Dirs) -> Result<Vec<String>> {
 }
 
 /// The supervisor's pid and its reply; `None` if it has ended.
-fn ask(dirs: &Dirs, sandbox: &str, request: &Request) -> Result<Option<(u32, Reply)>> {
+fn ask(dirs: &Dirs, sandbox: &str, request: &Request) -> Result<Option<(u32, Response)>> {
     let name: String = format!("{sandbox}{SUFFIX}");
-    let exchange = || -> Result<Option<(u32, Reply)>> {
+    let exchange = || -> Result<Option<(u32, Response)>> {
         let Some(stream) = connect(&dirs.runtime, &name)? else { return Ok(None) };
         let pid: u32 = socket::getsockopt(&stream, sockopt::PeerCredentials)?.pid().cast_unsigned();
         // A supervisor that turns us away may close before we have written, and its reply says why.
         let _ = send(&stream, request);
-        match receive(&stream, LONGEST_REPLY) {
-            Ok(Reply::Refused(why)) => bail!("{}", Escaped::new(&why)),
+        match receive(&stream, LONGEST_RESPONSE) {
+            Ok(Response::Refused(why)) => bail!("{}", Escaped::new(&why)),
             Ok(reply) => Ok(Some((pid, reply))),
             Err(_) if !dirs.runtime.join(&name).exists() => Ok(None),
             Err(error) => Err(error.context("no reply from its supervisor, which may be suspended")),

@@ -21,7 +21,7 @@ use super::{Answer, Hold, HoldId, Status};
 
 const VERSION: u32 = 1;
 const LONGEST_REQUEST: u64 = 64 << 10;
-const LONGEST_REPLY: u64 = 64 << 20;
+const LONGEST_RESPONSE: u64 = 64 << 20;
 /// How long either side waits for the other.
 const PATIENCE: Duration = Duration::from_secs(10);
 const SUFFIX: &str = ".sock";
@@ -41,7 +41,7 @@ enum Request {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Reply {
+enum Response {
     Shown { status: Status, holds: Vec<Hold> },
     Answered { was_waiting: bool },
     Refused(String),

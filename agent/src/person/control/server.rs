@@ -14,7 +14,7 @@ use nix::{
     unistd,
 };
 
-use super::{LONGEST_REQUEST, Reply, Request, SUFFIX, receive, send, short_path};
+use super::{LONGEST_REQUEST, Request, Response, SUFFIX, receive, send, short_path};
 use crate::{
     acceptor::Acceptor,
     floor,
@@ -59,11 +59,11 @@ impl Drop for Server {
 /// Serves each client on a thread of its own, so that a silent one delays nobody. Each holds a count of `connections`.
 fn greet(stream: UnixStream, board: &Arc<Board>, connections: &Arc<()>) {
     if let Err(error) = admit(&stream, Arc::strong_count(connections) - 1) {
-        return drop(send(&stream, Reply::Refused(error.to_string())));
+        return drop(send(&stream, Response::Refused(error.to_string())));
     }
     let (board, counted): (Arc<Board>, Arc<()>) = (Arc::clone(board), Arc::clone(connections));
     let _ = thread::Builder::new().spawn(move || {
-        let _ = send(&stream, serve(&stream, &board).unwrap_or_else(|error| Reply::Refused(error.to_string())));
+        let _ = send(&stream, serve(&stream, &board).unwrap_or_else(|error| Response::Refused(error.to_string())));
         drop(counted);
     });
 }
@@ -76,9 +76,9 @@ fn admit(stream: &UnixStream, connections: usize) -> Result<()> {
     Ok(())
 }
 
-fn serve(stream: &UnixStream, board: &Board) -> Result<Reply> {
+fn serve(stream: &UnixStream, board: &Board) -> Result<Response> {
     Ok(match receive(stream, LONGEST_REQUEST)? {
-        Request::Show => Reply::Shown { status: board.status().clone(), holds: board.holds().clone() },
-        Request::Answer { id, answer } => Reply::Answered { was_waiting: board.answer(id, answer) },
+        Request::Show => Response::Shown { status: board.status().clone(), holds: board.holds().clone() },
+        Request::Answer { id, answer } => Response::Answered { was_waiting: board.answer(id, answer) },
     })
 }

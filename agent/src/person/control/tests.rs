@@ -59,7 +59,7 @@ fn a_bad_or_silent_client_costs_only_its_own_connection() {
     ] {
         let mut stream = connect();
         stream.write_all(&message).unwrap();
-        assert!(matches!(receive(&stream, LONGEST_REPLY).unwrap(), Reply::Refused(why) if why.contains(cause)));
+        assert!(matches!(receive(&stream, LONGEST_RESPONSE).unwrap(), Response::Refused(why) if why.contains(cause)));
         assert_eq!(stream.read(&mut [0]).unwrap(), 0);
     }
     answer(&dirs, supervisor.hold.id, Answer::NO).unwrap();

@@ -1,0 +1,211 @@
+//! What a gate reports, and what the supervisor answers. Both gates speak in these terms, and nothing else of theirs
+//! reaches the code that assesses, decides and saves.
+
+mod object;
+mod verdict;
+mod watch;
+
+use std::{
+    ffi::{OsStr, OsString},
+    net::SocketAddr,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+pub use object::{Entry, Object};
+pub use verdict::{Marks, Permit, Place, Verdict};
+pub use watch::{Interpreter, Names, Pattern, Watch};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct CallId(pub u64);
+
+/// Names one successful exec. A fork inherits it, so it survives double forks and orphans.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ImageId(pub u64);
+
+impl ImageId {
+    /// What the first process has before it executes the command.
+    pub const LAUNCHER: Self = Self(0);
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Actor {
+    pub pid: u32,
+    pub tid: u32,
+    pub image: ImageId,
+}
+
+#[derive(Debug)]
+pub enum Event {
+    /// A call waits for a verdict.
+    Call(Box<Request>),
+    /// A program started, whether or not its exec was held. Comes before any other event of `image`.
+    Started { image: ImageId, parent: ImageId, pid: u32, exec: Exec },
+    /// An interpreter loaded, unchanged, the file of an earlier [`Call::Load`] that had [`Permit::repeat`].
+    Reloaded { image: ImageId, load: CallId },
+    /// An interpreter has been given these bytes with no verdict, as [`Watch::plain_loads_pass`] allows.
+    Loaded(Box<Passed>),
+    /// This many reports of routine events were dropped.
+    Lost(u64),
+    /// So many calls were refused because they could not be reported.
+    Unheard(u64),
+    /// The gate cannot go on, and the sandbox must end.
+    Failed(anyhow::Error),
+}
+
+#[derive(Debug)]
+pub struct Request {
+    pub id: CallId,
+    pub actor: Actor,
+    pub call: Call,
+}
+
+/// A call that is not routine. A verdict applies to these very objects.
+#[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "a request is boxed as a whole")]
+pub enum Call {
+    Exec(Exec),
+    Create {
+        entry: Entry,
+        shape: Shape,
+    },
+    /// An open for writing, or a truncation, of an existing regular file.
+    Write {
+        file: Object,
+    },
+    /// An unlink or an rmdir.
+    Delete {
+        file: Object,
+        directory: Object,
+    },
+    /// With `exchange`, the victim moves to the source's name.
+    Rename {
+        source: Object,
+        directory: Object,
+        entry: Entry,
+        victim: Option<Object>,
+        exchange: bool,
+    },
+    Link {
+        source: Object,
+        entry: Entry,
+    },
+    /// A change of mode, owner, ACL or extended attribute.
+    Chmod {
+        file: Object,
+    },
+    /// A change of timestamps.
+    Touch {
+        file: Object,
+    },
+    Load(Load),
+    /// An open for reading of a file with a secret's name.
+    Read {
+        file: Object,
+    },
+    /// A connect, or a send that names an address. `socket` is the inode number of the caller's socket.
+    Connect {
+        socket: u64,
+        protocol: Protocol,
+        peer: Peer,
+    },
+    /// A `listen` on TCP, or a `bind` of UDP or of an abstract unix socket.
+    Listen {
+        socket: u64,
+        protocol: Protocol,
+        address: Peer,
+    },
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Exec {
+    /// The file, with symlinks resolved; for a `#!` script, the script.
+    pub path: PathBuf,
+    /// The path as the caller gave it.
+    pub invoked: PathBuf,
+    /// False for a memfd or a deleted file.
+    pub identified: bool,
+    /// The program that a `#!` line named, with symlinks resolved. Known only once the program has started.
+    pub interpreter: Option<PathBuf>,
+    /// As the caller gave them.
+    pub argv: Vec<OsString>,
+    pub argv_cut: bool,
+}
+
+impl Exec {
+    /// The most bytes of arguments that a gate reports.
+    pub const ARGV_LIMIT: usize = 16 * 1024;
+
+    /// The file name of what an interpreter was told to run, which is code whatever it is called: the `#!` script, or
+    /// the first argument that is no option.
+    pub fn main_script(&self) -> Option<&OsStr> {
+        if self.interpreter.is_some() {
+            return self.invoked.file_name();
+        }
+        Path::new(self.argv.iter().skip(1).find(|word| !word.as_bytes().starts_with(b"-"))?).file_name()
+    }
+}
+
+/// What a [`Call::Create`] would make.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shape {
+    /// A regular file, a FIFO or a socket.
+    File,
+    Directory,
+    Symlink,
+}
+
+/// An interpreter opens a code file.
+#[derive(Debug)]
+pub struct Load {
+    pub file: Object,
+    /// The path that the interpreter asked for, made absolute, with its symlinks left in.
+    pub named: PathBuf,
+    /// If the call is allowed, the interpreter reads these bytes or none.
+    pub content: Result<Arc<[u8]>, Unreadable>,
+}
+
+impl Load {
+    /// A larger file is [`Unreadable::TooLarge`].
+    pub const SIZE_LIMIT: u64 = 64 * 1024 * 1024;
+}
+
+/// A load that did not wait.
+#[derive(Debug)]
+pub struct Passed {
+    pub actor: Actor,
+    pub load: Load,
+    /// By these the gate counts the loads that the supervisor has yet to deal with.
+    pub ticket: Arc<()>,
+}
+
+/// Why a script's bytes could not be fixed. If the load is allowed, the interpreter reads the file as it is.
+#[derive(Debug, thiserror::Error)]
+pub enum Unreadable {
+    #[error("it is larger than 64 MiB")]
+    TooLarge,
+    #[error("it is open for writing")]
+    HasWriter,
+    #[error("it is not a regular file")]
+    NotRegular,
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Protocol {
+    Tcp,
+    Udp,
+    Unix,
+}
+
+#[derive(Debug)]
+pub enum Peer {
+    /// As the caller gave it, so perhaps IPv4-mapped or unspecified.
+    Address(SocketAddr),
+    /// A socket file. Where there is none, the gate fails the call as the kernel would, with no event.
+    Socket(Object),
+    /// Without the leading NUL.
+    Abstract(OsString),
+}

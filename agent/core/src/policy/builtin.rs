@@ -1,0 +1,46 @@
+//! The policies under `policies/`, built into the binary.
+
+/// Pairs each name with the text of its file.
+macro_rules! embed {
+    ($($name:literal),* $(,)?) => {
+        &[$(($name, include_str!(concat!("../../../../policies/", $name, ".toml")))),*]
+    };
+}
+
+pub const DEFAULT: &str = "default";
+/// What the name of an agent's profile starts with.
+pub const PROFILES: &str = "agents/";
+
+const FILES: &[(&str, &str)] = embed![
+    "default",
+    "default/roots",
+    "default/environment",
+    "default/scripts",
+    "default/files",
+    "default/guards",
+    "default/network",
+    "default/tools",
+    "strict",
+    "read-only",
+    "agents/claude",
+    "agents/codex",
+    "agents/gemini",
+    "agents/opencode",
+    "agents/aider",
+    "agents/mini-swe-agent",
+    "agents/autogpt",
+];
+
+/// A built-in policy's name and text.
+pub fn find(name: &str) -> Option<(&'static str, &'static str)> {
+    FILES.iter().copied().find(|(known, _)| *known == name)
+}
+
+/// The policies that are whole in themselves.
+pub fn names() -> Vec<&'static str> {
+    FILES.iter().map(|(name, _)| *name).filter(|name| !name.contains('/')).collect()
+}
+
+pub fn profiles() -> impl Iterator<Item = &'static str> {
+    FILES.iter().filter_map(|(name, _)| name.strip_prefix(PROFILES))
+}

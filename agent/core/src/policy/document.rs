@@ -1,0 +1,187 @@
+//! One policy file, as it is written.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    ops::Range,
+};
+
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::{
+    agent::Memory,
+    diagnostic::Fault,
+    pattern::{Glob, List, PathGlob, Ports, Root},
+    rule::Rule,
+    settings::Api,
+    value::{Amount, Count, Cpus, Line, Size, Span, Timeout, Url, Variable},
+};
+use crate::action::Backend;
+
+/// The version of the format that this build reads and writes.
+pub const VERSION: i64 = 1;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Document {
+    version: Option<Spanned<i64>>,
+    pub extends: Option<Vec<Spanned<String>>>,
+    pub backend: Option<Backend>,
+    pub constraints: Vec<Line>,
+    pub notify: Option<Vec<String>>,
+    pub memory: Option<Memory>,
+    pub agent: Agent,
+    pub files: Files,
+    pub git: Git,
+    pub scripts: Scripts,
+    pub environment: Environment,
+    pub network: Network,
+    pub limits: Limits,
+    pub holds: Holds,
+    pub undo: Undo,
+    pub judge: Option<Judge>,
+    pub rule: Vec<Spanned<Rule>>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table under `[agent]`")]
+pub struct Agent {
+    pub state: Vec<Root>,
+    pub memory_files: List<PathGlob>,
+    pub endpoint_files: Vec<Root>,
+    pub endpoint_variables: List<Glob>,
+    pub note: Option<Line>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table under `[files]`")]
+pub struct Files {
+    pub read: Vec<Root>,
+    pub write: Vec<Root>,
+    pub temporary: Vec<Root>,
+    pub caches: Vec<Root>,
+    pub disposable: List<PathGlob>,
+    pub build_products: List<Glob>,
+    pub secrets: List<Glob>,
+    pub bulk_threshold: Option<Count>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table under `[git]`")]
+pub struct Git {
+    pub runs_programs: List<Glob>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table under `[scripts]`")]
+pub struct Scripts {
+    pub shells: List<Glob>,
+    pub interpreters: List<Glob>,
+    pub code: List<Glob>,
+    pub login: Vec<Root>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table under `[environment]`")]
+pub struct Environment {
+    pub remove: List<Glob>,
+    pub keep: List<Glob>,
+    pub defaults: BTreeMap<Variable, Line>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table under `[network]`")]
+pub struct Network {
+    pub guarded_ports: Vec<Ports>,
+    pub mirror_files: Vec<Root>,
+    pub mirror_variables: List<Glob>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table under `[limits]`")]
+pub struct Limits {
+    pub memory: Option<Size>,
+    pub cpus: Option<Cpus>,
+    pub processes: Option<Count>,
+    pub time: Option<Span>,
+    pub steps: Option<Count>,
+    pub denials: Option<Count>,
+    pub judge_tokens: Option<Count>,
+    pub judge_usd: Option<Amount>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table under `[holds]`")]
+pub struct Holds {
+    pub timeout: Option<Timeout>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table under `[undo]`")]
+pub struct Undo {
+    pub max_size: Option<Size>,
+    pub max_age: Option<Span>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table under `[judge]`")]
+pub struct Judge {
+    pub api: Api,
+    pub url: Url,
+    pub model: Line,
+    pub key_env: Option<Line>,
+    pub timeout: Option<Span>,
+    #[serde(default)]
+    pub rules: Vec<String>,
+    pub input_price: Option<Amount>,
+    pub output_price: Option<Amount>,
+    #[serde(default)]
+    pub fallback: Vec<Judge>,
+}
+
+/// Only the version, which is read again when a file does not parse: a newer file has keys that we do not know.
+#[derive(Deserialize)]
+struct Header {
+    version: Spanned<i64>,
+}
+
+impl Document {
+    pub fn parse(text: &str) -> Result<Self, Fault> {
+        let document: Self = toml::from_str(text).or_else(|error| {
+            if let Ok(Header { version }) = toml::from_str(text) {
+                check_version(Some(&version))?;
+            }
+            Err(Fault::from(error))
+        })?;
+        check_version(document.version.as_ref())?;
+        document.check_rules()?;
+        Ok(document)
+    }
+
+    fn check_rules(&self) -> Result<(), Fault> {
+        let mut ids: HashSet<&str> = HashSet::new();
+        for rule in &self.rule {
+            let (span, rule): (Range<usize>, &Rule) = (rule.span(), rule.get_ref());
+            let id: &str = &rule.id.0;
+            if !ids.insert(id) {
+                return Err(Fault::new(span, format!("two rules have the id `{id}`"), "give this one another"));
+            }
+            if let Some((problem, mend)) = rule.contradiction() {
+                return Err(Fault::new(span, format!("rule `{id}` {problem}, so it can never match"), mend));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn check_version(version: Option<&Spanned<i64>>) -> Result<(), Fault> {
+    match version {
+        Some(version) if *version.get_ref() == VERSION => Ok(()),
+        Some(version) => Err(Fault::new(
+            version.span(),
+            format!("this syshold does not read policies of version {}", version.get_ref()),
+            format!("write `version = {VERSION}`, or upgrade syshold"),
+        )),
+        None => Err(Fault::new(0..0, "`version` is missing", format!("start the file with `version = {VERSION}`"))),
+    }
+}

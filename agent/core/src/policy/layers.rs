@@ -1,0 +1,144 @@
+//! Which files make up a policy, and how much say each has.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use toml::{Table, Value};
+
+use super::{
+    agent::{self, NO_PROFILE},
+    builtin,
+    source::{Origin, Part, Reach, Source, Stack},
+    trust::{self, WORKSPACE_POLICY},
+};
+use crate::{state::Dirs, text::Escaped};
+
+pub const HOST_POLICY: &str = "/etc/syshold/policy.toml";
+
+/// The keys that count in a file that may only tighten.
+const TIGHTENING_KEYS: [&str; 7] =
+    ["version", "extends", "rule", "limits", "backend", "files.secrets", "environment.remove"];
+
+/// What the command line adds to the policies that are always read.
+#[derive(Clone, Debug, Default)]
+pub struct Sources {
+    /// A file, or the name of a built-in policy.
+    pub file: Option<PathBuf>,
+    pub profile: Option<String>,
+    /// Permit the sandbox only its own listeners.
+    pub no_network: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Layers {
+    /// The user's policy, a trusted workspace's and the one that was named. A later file overrides an earlier one.
+    pub main: Vec<Part>,
+    /// Decided on its own.
+    pub host: Vec<Part>,
+    /// A workspace's policy that the user has not trusted. Decided on its own.
+    pub untrusted: Vec<Part>,
+    pub warnings: Vec<String>,
+}
+
+impl Layers {
+    pub fn read(sources: &Sources, dirs: &Dirs, workspace: &Path, host_policy: &Path) -> Result<Self> {
+        let mut layers: Self = Self::default();
+        let named: Option<Source> = sources.file.as_deref().map(Source::named).transpose()?;
+        let mut main: Stack<'_> = Stack::new(&dirs.home, Reach::Implied);
+        match Source::read(&dirs.config.join("policy.toml"))? {
+            Some(user) => main.push(user)?,
+            None if named.is_none() => main.push(Source::named(Path::new(builtin::DEFAULT))?)?,
+            None => {}
+        }
+
+        // To name the workspace's own file with `--policy` is to trust it for this run.
+        let mut untrusted: Option<Source> = Source::read_planted(&workspace.join(WORKSPACE_POLICY))?
+            .filter(|planted| named.as_ref().is_none_or(|named| named.origin != planted.origin));
+        if let Some(parts) =
+            untrusted.as_ref().map(|planted| trust::vouched(dirs, workspace, planted)).transpose()?.flatten()
+        {
+            main.adopt(parts);
+            untrusted = None;
+        }
+        if let Some(named) = named {
+            main.push(named)?;
+        }
+        if let Some(name) = sources.profile.as_deref().filter(|name| *name != NO_PROFILE) {
+            main.push_over_builtins(agent::profile(name)?)?;
+        }
+        if let Some(source) = untrusted {
+            layers.add_untrusted(source, &main, dirs)?;
+        }
+        if let Some(source) = Source::read(host_policy)? {
+            layers.add_host(source, dirs)?;
+        }
+        layers.main = main.parts;
+        Ok(layers)
+    }
+
+    /// One file and what it extends, with no other layer.
+    pub fn alone(name: &Path, dirs: &Dirs) -> Result<Self> {
+        let mut main: Stack<'_> = Stack::new(&dirs.home, Reach::Implied);
+        main.push(Source::named(name)?)?;
+        Ok(Self { main: main.parts, ..Self::default() })
+    }
+
+    fn add_untrusted(&mut self, source: Source, main: &Stack<'_>, dirs: &Dirs) -> Result<()> {
+        let origin: Origin = source.origin.clone();
+        let mut stack: Stack<'_> = Stack::new(&dirs.home, Reach::Builtins);
+        stack.push(source)?;
+        // Deciding the default policy again on its own would take back every exception that the user has made to it.
+        self.untrusted = stack.parts.into_iter().filter(|part| !main.has(&part.source.origin)).collect();
+        let ignored: Vec<String> =
+            self.untrusted.iter().filter(|part| part.source.origin == origin).flat_map(ignored_until_trusted).collect();
+        if !ignored.is_empty() {
+            self.warnings.push(format!(
+                "{origin} is not trusted, so it can only tighten; ignored: {}. Read it, then run `syshold policy trust`",
+                Escaped::new(&ignored.join(", "))
+            ));
+        }
+        Ok(())
+    }
+
+    fn add_host(&mut self, source: Source, dirs: &Dirs) -> Result<()> {
+        let mut stack: Stack<'_> = Stack::new(&dirs.home, Reach::Named);
+        stack.push(source)?;
+        for part in stack.parts.iter().filter(|part| part.source.path().is_some()) {
+            let ignored: Vec<String> = loosening_keys(part).into_iter().filter(|key| key != "constraints").collect();
+            if !ignored.is_empty() {
+                let origin: &Origin = &part.source.origin;
+                self.warnings
+                    .push(format!("{origin} is the host's, so it can only tighten; ignored: {}", ignored.join(", ")));
+            }
+        }
+        self.host = stack.parts;
+        Ok(())
+    }
+}
+
+/// All that an untrusted file says to no effect.
+fn ignored_until_trusted(part: &Part) -> Vec<String> {
+    let bases = part.document.extends.iter().flatten().map(|name| name.get_ref());
+    let files = bases.filter(|name| builtin::find(name).is_none()).map(|name| format!("extends `{name}`"));
+    let rules = part.document.rule.iter().map(|rule| rule.get_ref()).filter(|rule| !rule.holds());
+    let allowances = rules.map(|rule| format!("what rule `{}` allows", rule.id.0));
+    loosening_keys(part).into_iter().chain(files).chain(allowances).collect()
+}
+
+/// The keys that a file sets and that do more than tighten.
+fn loosening_keys(part: &Part) -> Vec<String> {
+    let table: Table = part.source.text.parse().unwrap_or_default();
+    let keys = table.into_iter().flat_map(|(key, value)| match value {
+        Value::Table(inner) if key == "files" || key == "environment" => {
+            inner.keys().map(|name| format!("{key}.{name}")).collect()
+        }
+        Value::String(backend) if key == "backend" && backend != "ebpf" => vec![format!("backend `{backend}`")],
+        _ => vec![key],
+    });
+    keys.filter(|key| !only_tightens(key)).collect()
+}
+
+/// Whether a key, written `table.name` or as a whole table, counts in a file that may only tighten.
+pub fn only_tightens(key: &str) -> bool {
+    TIGHTENING_KEYS.contains(&key)
+}

@@ -1,0 +1,111 @@
+//! One supervisor, from its greeting to the end of its sandbox. Whatever goes wrong ends this connection and no other.
+
+use std::{convert::Infallible, io, rc::Rc, time::Duration};
+
+use anyhow::{Result, bail, ensure};
+use syshold_sys::mark;
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader},
+    net::UnixStream,
+    time::timeout,
+};
+
+use super::{
+    Shared,
+    admission::{Candidate, Client},
+    cgroup::Cgroup,
+    outbox::Outbox,
+    wire::{self, Notice, Order, Start},
+};
+
+/// How long a client has to greet the daemon, and to take its last words.
+const COURTESY: Duration = Duration::from_secs(30);
+
+struct Connection {
+    shared: Rc<Shared>,
+    client: Client,
+    outbox: Rc<Outbox>,
+    sandbox: Option<(u64, Cgroup)>,
+}
+
+pub async fn serve(shared: Rc<Shared>, mut stream: UnixStream, client: Client) {
+    let outbox: Rc<Outbox> = Rc::default();
+    let mut connection: Connection = Connection { shared, client, outbox: Rc::clone(&outbox), sandbox: None };
+    let (reader, mut writer) = stream.split();
+    let outcome: Result<()> = tokio::select! {
+        outcome = connection.obey(BufReader::new(reader)) => outcome,
+        Err(_) = deliver(&outbox, &mut writer) => Ok(()),
+    };
+    connection.close().await;
+    if let Err(error) = outcome {
+        log::warn!("dropped process {} of user {}: {error:#}", client.pid, client.uid);
+        outbox.push(&Notice::Failed(format!("{error:#}")));
+        let _ = timeout(COURTESY, writer.write_all(&outbox.take())).await;
+    }
+}
+
+async fn deliver(outbox: &Outbox, writer: &mut (impl AsyncWrite + Unpin)) -> io::Result<Infallible> {
+    loop {
+        writer.write_all(&outbox.next().await).await?;
+    }
+}
+
+/// `None` once the client has closed.
+async fn receive(reader: &mut (impl AsyncRead + Unpin)) -> Result<Option<Order>> {
+    let mut header: [u8; wire::HEADER] = [0; wire::HEADER];
+    if reader.read_exact(&mut header).await.is_err() {
+        return Ok(None);
+    }
+    let (tag, length): (u32, usize) = wire::parse_header(header)?;
+    let mut body: Vec<u8> = vec![0; length];
+    reader.read_exact(&mut body).await?;
+    Order::parse(tag, &body).map(Some)
+}
+
+impl Connection {
+    async fn obey(&mut self, mut reader: impl AsyncRead + Unpin) -> Result<()> {
+        match timeout(COURTESY, receive(&mut reader)).await?? {
+            Some(Order::Hello(version)) => self.greet(&version)?,
+            Some(_) => bail!("a message before the greeting"),
+            None => return Ok(()),
+        }
+        let mut is_killed: bool = false;
+        while let Some(order) = receive(&mut reader).await? {
+            match (order, &self.sandbox) {
+                (Order::Start(start), None) => self.start(&start)?,
+                (Order::Answer(ticket, answer), Some((id, _))) => {
+                    self.shared.hub.borrow_mut().answer(*id, ticket, answer)
+                }
+                (Order::Park(ticket), Some((id, _))) => self.shared.hub.borrow_mut().park(*id, ticket),
+                (Order::Kill, Some((id, cgroup))) if !is_killed => {
+                    is_killed = true;
+                    cgroup.empty().await?;
+                    self.shared.hub.borrow_mut().end(*id);
+                }
+                _ => bail!("a message out of turn"),
+            }
+        }
+        Ok(())
+    }
+
+    fn greet(&self, version: &str) -> Result<()> {
+        ensure!(!mark::is_sandboxed(self.client.pid), "a process in a sandbox cannot use the daemon");
+        wire::check_version(version)?;
+        self.outbox.push(&Notice::Welcome(self.shared.hub.borrow().hooks.programs.manner.to_string()));
+        Ok(())
+    }
+
+    fn start(&mut self, start: &Start) -> Result<()> {
+        let candidate: Candidate = Candidate::check(start.pid, self.client)?;
+        let (pass, cgroup) = self.shared.open(candidate.uid, &start.limits(), start.filter, &self.outbox)?;
+        candidate.enter(&self.sandbox.insert((pass.sandbox, cgroup)).1)?;
+        self.outbox.push(&Notice::Started(pass));
+        Ok(())
+    }
+
+    async fn close(self) {
+        if let Some((id, cgroup)) = self.sandbox {
+            self.shared.close(id, &cgroup).await;
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! Fits the eBPF object to the running kernel, and keeps the maps that the daemon writes.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read},
+    path::Path,
+};
+
+use anyhow::{Context, Result, bail};
+use aya::{
+    Ebpf, EbpfLoader,
+    maps::{Array, HashMap, Map, MapData, MapError, Queue, RingBuf},
+};
+use aya_log::EbpfLogger;
+use bytemuck::{Pod, Zeroable};
+use syshold_abi::{Btrfs, Config, Field, Hold, HoldKey, Layout, Pulse, Sandbox};
+use syshold_sys::{bpf::Plain, process};
+
+use super::{btf::Btf, instance::Instance, programs::Programs};
+
+pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../agent-ebpf/hooks.o");
+
+const KERNEL_TYPES: &str = "/sys/kernel/btf/vmlinux";
+const BTRFS_TYPES: &str = "/sys/kernel/btf/btrfs";
+/// The first Landlock ABI that keeps signals inside a domain.
+const SCOPED_ABI: u32 = 6;
+
+pub struct Hooks {
+    pub programs: Programs,
+    pub sandboxes: HashMap<MapData, u64, Plain<Sandbox>>,
+    pub holds: HashMap<MapData, Plain<HoldKey>, Plain<Hold>>,
+    pub pulse: Array<MapData, Plain<Pulse>>,
+    pub reports: RingBuf<MapData>,
+    pub diagnostics: EbpfLogger<&'static dyn log::Log>,
+}
+
+impl Hooks {
+    pub fn load(instance: &Instance) -> Result<Self> {
+        let types: Vec<u8> = fs::read(KERNEL_TYPES)
+            .with_context(|| format!("cannot read {KERNEL_TYPES}; use a kernel built with CONFIG_DEBUG_INFO_BTF"))?;
+        let kernel: Btf<'_> = Btf::parse(&types, None)?;
+        if kernel.arity("bpf_lsm_path_unlink").is_none() {
+            bail!("this kernel has no eBPF hooks on paths; use one built with CONFIG_BPF_LSM and CONFIG_SECURITY_PATH");
+        }
+        let mut layout: Layout = Layout::zeroed();
+        for (offset, path) in layout.0.iter_mut().zip(Field::PATHS) {
+            *offset = kernel.offset(path)?;
+        }
+        let unscoped: bool = process::landlock_abi()
+            .context("Landlock is not available; add `landlock` to the `lsm=` boot option")?
+            < SCOPED_ABI;
+        let config: Config =
+            Config { root: instance.cgroup.id()?, level: Instance::LEVEL, key: random()?, unscoped: unscoped.into() };
+        let mut object: Ebpf = EbpfLoader::new()
+            .btf(None)
+            .allow_unsupported_maps()
+            .override_global("LAYOUT", &Plain(layout), true)
+            .override_global("CONFIG", &Plain(config), true)
+            .load(OBJECT)
+            .context("cannot make the eBPF maps")?;
+
+        let programs: Programs = Programs::attach(&mut object, &kernel, unscoped, instance)?;
+        let mut slots: Queue<MapData, u32> = take(&mut object, "FREE_SLOTS")?;
+        (0..slots.capacity()).try_for_each(|slot| slots.push(slot, 0))?;
+
+        Ok(Self {
+            programs,
+            sandboxes: take(&mut object, "SANDBOXES")?,
+            holds: take(&mut object, "HOLDS")?,
+            pulse: take(&mut object, "PULSE")?,
+            reports: take(&mut object, "REPORTS")?,
+            diagnostics: EbpfLogger::init(&mut object)?,
+        })
+    }
+}
+
+fn take<T: TryFrom<Map, Error = MapError>>(object: &mut Ebpf, name: &str) -> Result<T> {
+    Ok(object.take_map(name).with_context(|| format!("the hooks have no map `{name}`"))?.try_into()?)
+}
+
+pub fn random<T: Pod>() -> io::Result<T> {
+    let mut value: T = T::zeroed();
+    File::open("/dev/urandom")?.read_exact(bytemuck::bytes_of_mut(&mut value))?;
+    Ok(value)
+}
+
+/// Whether [`btrfs`] could find anything.
+pub fn has_btrfs() -> bool {
+    Path::new("/sys/fs/btrfs").exists()
+}
+
+/// From the module's types, or the kernel's if it is built in.
+pub fn btrfs() -> Result<Btrfs> {
+    let (types, module): (Vec<u8>, Option<Vec<u8>>) = (fs::read(KERNEL_TYPES)?, fs::read(BTRFS_TYPES).ok());
+    let kernel: Btf<'_> = Btf::parse(&types, None)?;
+    let module: Option<Btf<'_>> = module.as_ref().map(|module| Btf::parse(module, Some(&kernel))).transpose()?;
+    let offset = |path: &str| module.as_ref().unwrap_or(&kernel).offset(path).map(u64::from);
+    Ok(Btrfs {
+        inode: offset("btrfs_inode.vfs_inode")?,
+        root: offset("btrfs_inode.root")?,
+        id: offset("btrfs_root.root_key.objectid")?,
+    })
+}

@@ -1,0 +1,17 @@
+//! Every `unsafe` block in user space, behind safe functions, and the kernel interfaces that the daemon and the
+//! supervisor both use.
+#![allow(unsafe_code)]
+
+#[cfg(feature = "bpf")]
+pub mod bpf;
+pub mod cgroup;
+pub mod files;
+pub mod mark;
+pub mod notify;
+pub mod process;
+pub mod socket;
+pub mod spawn;
+pub mod terminal;
+#[doc(hidden)]
+pub mod unsound;
+pub mod user;

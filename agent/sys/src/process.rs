@@ -1,0 +1,177 @@
+//! Confining and replacing a process.
+//!
+//! What the keeper and the command call between `fork` and `exec` neither allocates nor takes a lock.
+
+use std::{
+    ffi::{CString, c_char, c_int, c_long, c_uint},
+    mem::offset_of,
+    os::{
+        fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
+        unix::process::CommandExt,
+    },
+    panic,
+    process::Command,
+    ptr, thread,
+};
+
+use nix::{
+    Result,
+    errno::Errno,
+    sys::{prctl, signal::SigSet},
+    unistd::Pid,
+};
+
+const LANDLOCK_CREATE_RULESET_VERSION: c_uint = 1;
+const CAPABILITY_VERSION_3: u32 = 0x2008_0522;
+const LAST_SIGNAL: c_int = 64;
+
+/// Has `exec` close every descriptor above stdio.
+pub fn close_all_on_exec() -> Result<()> {
+    // SAFETY: only a flag changes.
+    Errno::result(unsafe { libc::syscall(libc::SYS_close_range, 3, c_uint::MAX, libc::CLOSE_RANGE_CLOEXEC) }).map(drop)
+}
+
+/// Gives every signal its default disposition, the real-time ones that nix cannot name too.
+pub fn reset_signals() {
+    for signal in 1..=LAST_SIGNAL {
+        // SAFETY: no handler is installed. The call fails for the signals that cannot be changed, as it should.
+        unsafe { libc::signal(signal, libc::SIG_DFL) };
+    }
+}
+
+/// Reaps one child and gives its raw wait status; `None` if `block` is false and none has ended. nix would lose a child
+/// that a real-time signal killed.
+pub fn reap(block: bool) -> Result<Option<(Pid, c_int)>> {
+    let mut status: c_int = 0;
+    let flags: c_int = libc::__WALL | if block { 0 } else { libc::WNOHANG };
+    // SAFETY: `status` is valid for the write.
+    let pid: libc::pid_t = Errno::result(unsafe { libc::waitpid(-1, &mut status, flags) })?;
+    Ok((pid != 0).then(|| (Pid::from_raw(pid), status)))
+}
+
+/// Empties the calling thread's effective, permitted and inheritable sets, and with them the ambient one.
+pub fn drop_capabilities() -> Result<()> {
+    let header: [u32; 2] = [CAPABILITY_VERSION_3, 0];
+    let sets: [u32; 6] = [0; 6];
+    // SAFETY: the arrays have the layout of a header and of the two data structures that version 3 reads.
+    Errno::result(unsafe { libc::syscall(libc::SYS_capset, header.as_ptr(), sets.as_ptr()) }).map(drop)
+}
+
+pub fn landlock_abi() -> Result<u32> {
+    // SAFETY: with this flag the kernel reads no memory.
+    let abi: c_long =
+        unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0, 0, LANDLOCK_CREATE_RULESET_VERSION) };
+    Errno::result(abi).map(|abi| abi as u32)
+}
+
+/// Adds a Landlock layer to the calling thread.
+pub fn landlock_restrict(ruleset: BorrowedFd<'_>) -> Result<()> {
+    // SAFETY: the call takes no pointer.
+    Errno::result(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0) }).map(drop)
+}
+
+/// Takes the calling thread's privileges for good, and adds a Landlock layer.
+pub fn confine(ruleset: BorrowedFd<'_>) -> Result<()> {
+    // With no_new_privs an exec cannot add to the permitted set, so even uid 0 gets no capability back.
+    prctl::set_no_new_privs()?;
+    drop_capabilities()?;
+    landlock_restrict(ruleset)
+}
+
+/// Adds a seccomp filter to the calling thread.
+pub fn install_filter(program: &[libc::sock_filter]) -> Result<()> {
+    seccomp(program, 0).map(drop)
+}
+
+/// Adds a filter that notifies, and returns its listener. Once a notification is received, only a fatal signal
+/// interrupts the caller.
+pub fn install_traps(program: &[libc::sock_filter]) -> Result<OwnedFd> {
+    seccomp(program, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV).map(adopt)
+}
+
+fn seccomp(program: &[libc::sock_filter], flags: libc::c_ulong) -> Result<c_long> {
+    let len: u16 = program.len().try_into().map_err(|_| Errno::E2BIG)?;
+    let program = libc::sock_fprog { len, filter: program.as_ptr().cast_mut() };
+    // SAFETY: `program` describes a live slice, which the kernel copies and does not change.
+    Errno::result(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program) })
+}
+
+/// A copy of another process's descriptor.
+pub fn copy_descriptor(pid: Pid, descriptor: RawFd) -> Result<OwnedFd> {
+    // SAFETY: the call takes no pointer.
+    let process: OwnedFd = Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, pid.as_raw(), 0) }).map(adopt)?;
+    // SAFETY: the call takes no pointer.
+    Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_getfd, process.as_raw_fd(), descriptor, 0) }).map(adopt)
+}
+
+fn adopt(descriptor: c_long) -> OwnedFd {
+    // SAFETY: every caller passes a descriptor that the kernel has just made for it.
+    unsafe { OwnedFd::from_raw_fd(descriptor as RawFd) }
+}
+
+/// Keeps the signals that the supervisor blocks from staying blocked in a command that it runs.
+pub fn with_no_signal_blocked(command: &mut Command) -> &mut Command {
+    // SAFETY: setting the mask is async-signal-safe.
+    unsafe { command.pre_exec(|| Ok(SigSet::empty().thread_set_mask()?)) }
+}
+
+/// The arguments of an `exec`, laid out before the fork.
+pub struct Image<'a> {
+    argv: Vec<*const c_char>,
+    env: Vec<*const c_char>,
+    path: &'a CString,
+}
+
+impl<'a> Image<'a> {
+    pub fn new(path: &'a CString, argv: &'a [CString], env: &'a [CString]) -> Self {
+        let pointers = |texts: &[CString]| texts.iter().map(|text| text.as_ptr()).chain([ptr::null()]).collect();
+        Self { argv: pointers(argv), env: pointers(env), path }
+    }
+
+    /// Returns only on failure. As in a shell, a file with no known format is run by `/bin/sh`.
+    pub fn exec(&self) -> Errno {
+        // SAFETY: both arrays end with a null pointer, and the strings that they point to outlive `self`.
+        unsafe { libc::execvpe(self.path.as_ptr(), self.argv.as_ptr(), self.env.as_ptr()) };
+        Errno::last()
+    }
+}
+
+/// What a seccomp filter makes of a call, by the kernel's own filter engine. A call that it allows gets `passed`.
+///
+/// The call itself never runs: an older filter fails it, and of two errnos the newer filter's wins.
+pub fn try_filter(filter: &[libc::sock_filter], number: c_long, [a, b, c]: [u64; 3], passed: Errno) -> Result<Errno> {
+    // In the fourth argument, it tells the call that is tried from the thread's own.
+    const TAG: u32 = 0x5eed;
+    let code = |code: u32, jf: u8, k: u32| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+    let backstop = [
+        code(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, offset_of!(libc::seccomp_data, args) as u32 + 3 * 8),
+        code(libc::BPF_JMP | libc::BPF_JEQ, 1, TAG),
+        code(libc::BPF_RET, 0, libc::SECCOMP_RET_ERRNO | passed as u32),
+        code(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
+    ];
+    under_filters(&[&backstop, filter], || {
+        // SAFETY: the backstop returns an errno before any argument is used.
+        unsafe { libc::syscall(number, a, b, c, u64::from(TAG)) };
+        Errno::last()
+    })
+}
+
+/// Runs `work` on a new thread that is under these filters.
+pub fn under_filters<T: Send>(filters: &[&[libc::sock_filter]], work: impl FnOnce() -> T + Send) -> Result<T> {
+    let filtered = || {
+        prctl::set_no_new_privs()?;
+        filters.iter().try_for_each(|filter| install_filter(filter)).map(|()| work())
+    };
+    thread::scope(|scope| scope.spawn(filtered).join().unwrap_or_else(|panic| panic::resume_unwind(panic)))
+}
+
+/// `getpid` through the 32-bit entry point.
+pub fn getpid_32() -> i32 {
+    const GETPID_32: i32 = 20;
+    let result: i32;
+    // SAFETY: the call takes no argument, and every register that this entry point may change is named.
+    unsafe {
+        std::arch::asm!("int 0x80", inlateout("eax") GETPID_32 => result, out("r8") _, out("r9") _, out("r10") _, out("r11") _);
+    }
+    result
+}
