@@ -1,4 +1,5 @@
 //! Measures a model as a judge, on the cases in `cases.toml`. `cargo xtask eval` runs it.
+#![allow(deprecated, reason = "it reaches into syshold")]
 
 mod cases;
 

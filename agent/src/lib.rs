@@ -31,6 +31,7 @@ use syshold_core::call;
 
 mod acceptor;
 mod released;
+mod sync;
 
 pub use released::{daemon, sys};
 

@@ -1,5 +1,15 @@
 //! Paths that were released, for what has since moved or been renamed. They keep working, and nothing here uses them.
 
+use nix::errno::Errno;
+
+use crate::{
+    action::{Action, Lineage, Ruling},
+    assess::{Assessor, IsOwn, Plan},
+    call::{Permit, Request, Verdict},
+    net::{Lookup, Resolution},
+    undo::Change,
+};
+
 /// Now the crate `syshold-daemon`.
 #[doc(hidden)]
 #[deprecated = "internal to syshold"]
@@ -31,4 +41,45 @@ pub(crate) mod gate {
             Peer, Permit as Leave, Place, Protocol, Request, Shape, Unreadable, Verdict, Watch,
         },
     };
+}
+
+#[must_use]
+#[derive(Debug)]
+pub enum Assessment {
+    Routine(Permit),
+    Refuse(Errno),
+    Again,
+    Actions { actions: Vec<Action>, changes: Vec<Change>, leave: Permit },
+}
+
+impl Assessor {
+    pub fn assess(&mut self, request: &Request, lineage: &Lineage, is_own: IsOwn<'_>) -> Assessment {
+        match self.plan(request, lineage, is_own) {
+            Ok(Plan { actions, changes, permit }) if actions.is_empty() && changes.is_empty() => {
+                Assessment::Routine(permit)
+            }
+            Ok(Plan { actions, changes, permit }) => Assessment::Actions { actions, changes, leave: permit },
+            Err(Verdict::Allow(permit)) => Assessment::Routine(permit),
+            Err(Verdict::Refuse(errno)) => Assessment::Refuse(errno),
+            Err(Verdict::Again) => Assessment::Again,
+        }
+    }
+}
+
+#[must_use]
+#[derive(Debug, PartialEq, Eq)]
+pub enum Resolved {
+    Reached(Permit),
+    Failed { errno: Errno, note: String },
+    Held { action: Action, ruling: Ruling, leave: Permit },
+}
+
+impl Lookup {
+    pub fn run(self) -> Resolved {
+        match self.resolve() {
+            Resolution::Reached(permit) => Resolved::Reached(permit),
+            Resolution::Failed { errno, note } => Resolved::Failed { errno, note },
+            Resolution::Held { action, ruling, permit } => Resolved::Held { action, ruling, leave: permit },
+        }
+    }
 }

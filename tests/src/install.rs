@@ -56,6 +56,8 @@ pub fn build_directory() -> PathBuf {
 
 pub(crate) struct Install {
     pub directory: PathBuf,
+    /// The directory of a daemon that outlives these tests.
+    outer_daemon: Option<PathBuf>,
     _janitor: Child,
 }
 
@@ -74,21 +76,26 @@ impl Install {
         fs::set_permissions(&directory, Permissions::from_mode(0o755))?;
         copy_binaries(&directory.join("bin"))?;
 
-        Ok(Self { _janitor: attend(JANITOR, &directory, Stdio::null())?, directory })
+        let outer_daemon = env::var_os("SYSHOLD_TEST_DAEMON").map(PathBuf::from);
+        Ok(Self { _janitor: attend(JANITOR, &directory, Stdio::null())?, directory, outer_daemon })
     }
 
     /// The socket of the daemon that worlds share. With eBPF, the first call starts it.
     pub fn daemon_socket(&self) -> PathBuf {
         static STARTED: LazyLock<Result<Child>> = LazyLock::new(|| Install::shared().start_daemon());
-        if backend() == Backend::Ebpf {
+        if backend() == Backend::Ebpf && self.outer_daemon.is_none() {
             STARTED.as_ref().unwrap_or_else(|error| panic!("cannot start the daemon: {error:#}"));
         }
-        self.directory.join("daemon.sock")
+        self.daemon_directory().join("daemon.sock")
+    }
+
+    fn daemon_directory(&self) -> &Path {
+        self.outer_daemon.as_ref().unwrap_or(&self.directory)
     }
 
     /// What that daemon has printed.
     pub fn daemon_log(&self) -> String {
-        fs::read_to_string(self.directory.join("daemon.log")).unwrap_or_default()
+        fs::read_to_string(self.daemon_directory().join("daemon.log")).unwrap_or_default()
     }
 
     fn start_daemon(&self) -> Result<Child> {
@@ -110,8 +117,12 @@ fn attend(script: &str, directory: &Path, stderr: Stdio) -> Result<Child> {
 fn copy_binaries(bin: &Path) -> Result<()> {
     fs::create_dir(bin)?;
     let syshold: PathBuf = env::var_os("SYSHOLD").map_or_else(|| build_directory().join("syshold"), PathBuf::from);
-    fs::copy(&syshold, bin.join("syshold"))
-        .with_context(|| format!("cannot copy {}; run `cargo build -p syshold`", syshold.display()))?;
+    // A rebuild replaces the file, so a link is as good as a copy if everyone may run it.
+    let is_public = fs::symlink_metadata(&syshold).is_ok_and(|file| file.permissions().mode() == 0o100_755);
+    if !is_public || fs::hard_link(&syshold, bin.join("syshold")).is_err() {
+        fs::copy(&syshold, bin.join("syshold"))
+            .with_context(|| format!("cannot copy {}; run `cargo build -p syshold`", syshold.display()))?;
+    }
     for entry in fs::read_dir(build_directory())? {
         let entry: fs::DirEntry = entry?;
         if entry.file_name().as_encoded_bytes().starts_with(b"probe") && entry.path().extension().is_none() {

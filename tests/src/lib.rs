@@ -15,15 +15,18 @@
 //! |---|---|---|
 //! | `SYSHOLD` | the build beside the test | the binary under test |
 //! | `SYSHOLD_TEST_BACKEND` | `seccomp` | with `ebpf`, the harness starts a daemon |
+//! | `SYSHOLD_TEST_DAEMON` | | a directory with the `daemon.sock` and `daemon.log` of a daemon to use instead |
 //! | `SYSHOLD_TEST_DIR` | `/scratch`, else `/srv` | where the throwaway homes go |
 //! | `SYSHOLD_TEST_TAG` | | runs only the cases with this tag |
 
 pub mod case;
 mod client;
+mod fixture;
 mod install;
 mod job;
 pub mod mocks;
 mod namespaces;
+pub mod supplies;
 pub mod terminal;
 mod world;
 

@@ -20,6 +20,7 @@ use nix::{
 };
 
 use crate::{
+    fixture,
     install::Install,
     job::{Job, Ran, wait_until},
     mocks::{self, Mocks},
@@ -30,21 +31,9 @@ use crate::{
 pub const USER: u32 = 61001;
 pub const OTHER_USER: u32 = 61002;
 
-const GIT_CONFIG: &str = "[user]\nname = Tester\nemail = tester@example.test\n[init]\ndefaultBranch = main\n";
-
-const FIXTURE: &str = r"
-mkdir -p project/src && cd project
-echo '# Demo' > README.md
-echo 'int main(void) { return 0; }' > src/main.c
-printf '%s\n' '*.o' node_modules/ .env.local > .gitignore
-git init -q && git add . && git -c maintenance.auto=false commit -qm first
-echo 'the only copy' > notes.md
-echo TOKEN=fake > .env.local
-";
-
 /// A child holds its parent's descriptors until it execs. If one were open for writing on another test's script, that
 /// script would be busy.
-static FORKING: RwLock<()> = RwLock::new(());
+pub(crate) static FORKING: RwLock<()> = RwLock::new(());
 
 /// In the workspace, `README.md`, `src/main.c` and `.gitignore` are committed, `notes.md` is untracked and `.env.local`
 /// is ignored. `/tmp`, `/var/tmp`, `/dev/shm` and `/run` are private and empty. Dropping it kills all that runs inside.
@@ -74,8 +63,7 @@ impl World {
     /// A world that no daemon serves until [`Self::start_daemon`].
     pub fn without_daemon(uid: u32) -> Self {
         let world: Self = Self::build(uid).unwrap_or_else(|error| panic!("cannot make a world: {error:#}"));
-        world.write(world.home().join(".gitconfig"), GIT_CONFIG);
-        world.sh(FIXTURE).ok();
+        fixture::furnish(&world);
         world
     }
 

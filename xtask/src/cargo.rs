@@ -57,16 +57,6 @@ pub fn cargo(arguments: &[&str]) -> Command {
     cargo
 }
 
-/// Builds these targets, and returns the name and binary of each integration test among them.
-pub fn test_binaries(targets: &[&str]) -> Result<Vec<(String, PathBuf)>> {
-    let messages: String = cargo(&["build", "--message-format=json-render-diagnostics"]).args(targets).read()?;
-    let binary = |message: Value| {
-        let (target, path): (&Value, &str) = (&message["target"], message["executable"].as_str()?);
-        (target["kind"][0] == "test").then_some((target["name"].as_str()?.to_owned(), path.into()))
-    };
-    Ok(messages.lines().filter_map(|line| binary(serde_json::from_str(line).ok()?)).collect())
-}
-
 #[derive(Deserialize)]
 pub struct Package {
     pub name: String,

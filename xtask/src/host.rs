@@ -8,7 +8,7 @@ use std::{
     path::{Path, PathBuf},
     process::{Command, ExitStatus, Output, Stdio},
     sync::{LazyLock, Mutex},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, ensure};
@@ -16,8 +16,12 @@ use anyhow::{Context, Result, ensure};
 /// Announces a step, with the time since the first.
 pub fn step(what: &str) {
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
-    let seconds: u64 = START.elapsed().as_secs();
-    eprintln!("[{:2}:{:02}] {what}", seconds / 60, seconds % 60);
+    eprintln!("[{:>5}] {what}", minutes(START.elapsed()));
+}
+
+/// As in `12:05`.
+pub fn minutes(time: Duration) -> String {
+    format!("{}:{:02}", time.as_secs() / 60, time.as_secs() % 60)
 }
 
 pub fn checkout() -> &'static Path {

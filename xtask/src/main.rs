@@ -26,7 +26,7 @@ const FAILED: u8 = 125;
 enum Task {
     /// Show syshold at work on a C library and an npm package
     Demo(demo::Options),
-    /// Run the lints and every test, on the host and in guests
+    /// Run the lints and the tests, on the host and in guests
     Test(test::Options),
     /// Run the whole corpus on both back ends, and print its tables
     Corpus(test::Choice),
@@ -47,7 +47,7 @@ enum Task {
 fn main() -> ExitCode {
     let outcome: Result<u8> = match Task::parse() {
         Task::Demo(options) => demo::run(&options).map(|()| 0),
-        Task::Test(options) => test::run(&options).map(|()| 0),
+        Task::Test(options) => test::run(options).map(|()| 0),
         Task::Corpus(guests) => test::corpus(&guests).map(|()| 0),
         Task::Faults(options) => test::faults(&options).map(|()| 0),
         Task::Bench(options) => bench::run(&options).map(|()| 0),

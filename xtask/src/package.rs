@@ -16,6 +16,9 @@ use crate::{
     vm::{Guest, Series},
 };
 
+/// What packing and trying the package take.
+pub const PACKAGES: [&str; 3] = ["dpkg-dev", "jq", "systemd"];
+
 /// From the checkout to the package.
 const FILES: [(&str, &str); 7] = [
     ("packaging/debian", "DEBIAN"),
@@ -44,7 +47,7 @@ pub fn run(options: &Options) -> Result<()> {
 
 /// Packs what has been built into `directory`, and returns the archive.
 pub fn pack(profile: Profile, directory: &Path) -> Result<PathBuf> {
-    host::install(&["dpkg-dev"])?;
+    host::install(&PACKAGES)?;
     step("Packing");
     let work: TempDir = tempfile::tempdir()?;
     let tree: PathBuf = work.path().join("debian/syshold");
@@ -69,7 +72,9 @@ pub fn pack(profile: Profile, directory: &Path) -> Result<PathBuf> {
     fs::write(tree.join("DEBIAN/control"), control)?;
 
     let package: PathBuf = directory.join(format!("syshold_{version}_{architecture}.deb"));
-    Command::new("dpkg-deb").args(["--root-owner-group", "-Zgzip", "--build"]).args([&tree, &package]).read()?;
+    // A debug build is packed only to be tried, and unpacking is slow under emulation.
+    let compression = if matches!(profile, Profile::Debug) { "-Znone" } else { "-Zgzip" };
+    Command::new("dpkg-deb").args(["--root-owner-group", compression, "--build"]).args([&tree, &package]).read()?;
     Ok(package)
 }
 
@@ -83,7 +88,7 @@ fn libraries(work: &Path) -> Result<String> {
 }
 
 pub fn check(package: &Path) -> Result<()> {
-    host::install(&["jq", "systemd"])?;
+    host::install(&PACKAGES)?;
     step("Trying the package in a guest with systemd");
     let guest: Guest = Guest { systemd: true, ..Guest::new(Series::V6_12) };
     let command: [OsString; 2] = [checkout().join("packaging/test.sh").into(), package.into()];

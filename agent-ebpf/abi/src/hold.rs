@@ -22,7 +22,7 @@ pub struct Hold {
     pub number: u64,
     /// On the monotonic clock, in nanoseconds. Past it, a call with no answer is denied.
     pub deadline: u64,
-    pub answer: Answer,
+    pub answer: RawVerdict,
 }
 
 impl Hold {
@@ -50,7 +50,7 @@ bitflags::bitflags! {
 /// A verdict as the hooks read it. They install its marks themselves, on the objects that the restarted call names.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct Answer {
+pub struct RawVerdict {
     pub ruling: Ruling,
     pub marks: Marks,
     pub created: Marks,
@@ -61,7 +61,7 @@ pub struct Answer {
     pub redirect: Address,
 }
 
-impl Answer {
+impl RawVerdict {
     pub fn refusal(errno: u16) -> Self {
         Self { ruling: Ruling::REFUSE, errno, ..Self::default() }
     }

@@ -7,12 +7,17 @@ mod marks;
 mod names;
 mod query;
 mod report;
+pub mod routine;
 mod state;
 
-pub use hold::{Answer, Hold, HoldKey, Ruling};
+pub use hold::{Hold, HoldKey, RawVerdict, Ruling};
 pub use layout::{Field, Layout};
 pub use marks::{Marks, Place};
 pub use names::{Class, Filter, Name};
 pub use query::{Finding, Query};
 pub use report::{Address, Identity, Kind, Report, Text, Traits};
 pub use state::{Btrfs, Config, Pulse, Sandbox};
+
+#[doc(hidden)]
+#[deprecated = "renamed to `RawVerdict`"]
+pub type Answer = RawVerdict;

@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 bitflags::bitflags! {
-    /// The calls on a file that are routine. Leave to edit is not leave to delete.
+    /// The calls on a file that are routine. A yes to an edit is no yes to a delete.
     #[repr(transparent)]
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
     pub struct Marks: u8 {

@@ -2,7 +2,7 @@
 //! out afresh what the call is about, and only a call with the very same operands finds that answer.
 
 use aya_ebpf::macros::btf_map;
-use syshold_abi::{Answer, Hold, HoldKey, Kind, Ruling};
+use syshold_abi::{Hold, HoldKey, Kind, RawVerdict, Ruling};
 
 use crate::{
     kernel::{
@@ -33,7 +33,7 @@ impl Sandbox {
         }
         let slot: &mut Slot = self.draft(kind).ok_or(UNHEARD)?;
         write(slot);
-        let mut hold: Hold = Hold { digest: 0, serial: 0, number: 0, deadline: 0, answer: Answer::default() };
+        let mut hold: Hold = Hold { digest: 0, serial: 0, number: 0, deadline: 0, answer: RawVerdict::default() };
         let status: i32 = consult(slot, &mut hold);
         *unsettled = if status == ERESTARTNOINTR { *unsettled + u32::from(slot.report.serial != 0) } else { 0 };
         slot.give_back();

@@ -1,7 +1,7 @@
 //! What is routine for a file or in a directory. An entry only ever allows, so losing one costs a question.
 
 use aya_ebpf::macros::btf_map;
-use syshold_abi::{Identity, Marks, Place};
+use syshold_abi::{Identity, Marks, Place, routine};
 
 use crate::{
     kernel::{self, Cache, Dentry, Inode, errno::EPERM},
@@ -136,12 +136,54 @@ impl Sandbox {
         }
     }
 
-    /// The row of the gate's table for write, chmod and touch.
     #[inline(always)]
-    pub fn may_change(&self, dentry: Dentry, inode: Inode, file: &Identity, mark: Marks) -> bool {
-        let is_disposable = || identify(dentry.directory()).is_ok_and(|it| self.place(&it).contains(Place::DISPOSABLE));
-        self.marks(file).contains(mark)
-            || inode.links() == 0
-            || (inode.links() == 1 || inode.is_directory()) && is_disposable()
+    pub fn file<'a>(&'a self, dentry: Dentry, identity: &'a Identity) -> Found<'a> {
+        Found { sandbox: self, dentry, identity, directory: None }
+    }
+}
+
+/// A file that a call names. Each fact is looked up when it is asked for.
+pub struct Found<'a> {
+    sandbox: &'a Sandbox,
+    dentry: Dentry,
+    identity: &'a Identity,
+    directory: Option<&'a Identity>,
+}
+
+impl<'a> Found<'a> {
+    /// For a hook that has already identified the directory.
+    #[inline(always)]
+    pub fn within(self, directory: &'a Identity) -> Self {
+        Self { directory: Some(directory), ..self }
+    }
+}
+
+impl routine::File for Found<'_> {
+    #[inline(always)]
+    fn marks(&self) -> Marks {
+        self.sandbox.marks(self.identity)
+    }
+
+    #[inline(always)]
+    fn is_own(&self) -> bool {
+        is_own(self.sandbox.id, self.identity)
+    }
+
+    #[inline(always)]
+    fn is_directory(&self) -> bool {
+        self.dentry.inode().is_some_and(Inode::is_directory)
+    }
+
+    #[inline(always)]
+    fn links(&self) -> u64 {
+        self.dentry.inode().map_or(u64::MAX, |inode| inode.links().into())
+    }
+
+    #[inline(always)]
+    fn place(&self) -> Place {
+        match self.directory {
+            Some(directory) => self.sandbox.place(directory),
+            None => identify(self.dentry.directory()).map_or(Place::empty(), |it| self.sandbox.place(&it)),
+        }
     }
 }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use aya::maps::{self, MapData};
-use syshold_abi::{Answer, Hold, HoldKey, Report};
+use syshold_abi::{Hold, HoldKey, RawVerdict, Report};
 use syshold_sys::bpf::Plain;
 
 use super::{cgroup::Cgroup, wire::Ticket};
@@ -40,7 +40,7 @@ struct Waiting {
 
 impl Waiting {
     /// Once the daemon has seen to a call, that call waits for as long as the daemon lives.
-    fn write(&self, key: HoldKey, answer: Answer, table: &mut Table) -> bool {
+    fn write(&self, key: HoldKey, answer: RawVerdict, table: &mut Table) -> bool {
         let hold: Hold =
             Hold { digest: key.digest, serial: self.serial, number: self.number, deadline: u64::MAX, answer };
         table.insert(Plain(key), Plain(hold), BPF_EXIST).is_ok()
@@ -56,7 +56,7 @@ impl Holds {
         self.waiting.len() <= WAITING_LIMIT
     }
 
-    pub fn answer(&mut self, Ticket { key, serial }: Ticket, answer: Answer, table: &mut Table, cgroup: &Cgroup) {
+    pub fn answer(&mut self, Ticket { key, serial }: Ticket, answer: RawVerdict, table: &mut Table, cgroup: &Cgroup) {
         if self.waiting.get(&key).is_none_or(|waiting| waiting.serial != serial) {
             return;
         }
@@ -76,10 +76,10 @@ impl Holds {
             return;
         };
         self.has_parked = true;
-        waiting.is_parked = waiting.write(key, Answer::default(), table) && cgroup.park(key.tid).is_ok();
+        waiting.is_parked = waiting.write(key, RawVerdict::default(), table) && cgroup.park(key.tid).is_ok();
         if !waiting.is_parked {
             // The call has expired or its thread has gone. If it is somehow still there, it is denied.
-            self.answer(Ticket { key, serial }, Answer::unheard(), table, cgroup);
+            self.answer(Ticket { key, serial }, RawVerdict::unheard(), table, cgroup);
         }
     }
 

@@ -8,7 +8,7 @@ use nix::{
     time::ClockId,
     unistd::Pid,
 };
-use syshold_abi::{Answer, Btrfs, Filter, Hold, Kind, Pulse, Report, Sandbox};
+use syshold_abi::{Btrfs, Filter, Hold, Kind, Pulse, RawVerdict, Report, Sandbox};
 use syshold_sys::{bpf::Plain, cgroup::Limits};
 
 use super::{
@@ -103,7 +103,7 @@ impl Hub {
         }
     }
 
-    pub fn answer(&mut self, sandbox: u64, ticket: Ticket, answer: Answer) {
+    pub fn answer(&mut self, sandbox: u64, ticket: Ticket, answer: RawVerdict) {
         if let Some(tenant) = self.tenants.get_mut(&sandbox) {
             tenant.holds.answer(ticket, answer, &mut self.hooks.holds, &tenant.cgroup);
         }
@@ -148,7 +148,7 @@ impl Hub {
             } else if report.kind.is_hold()
                 && !(tenant.holds.add(&report) && tenant.outbox.backlog() < 2 * BACKLOG_LIMIT)
             {
-                tenant.holds.answer(ticket, Answer::unheard(), &mut self.hooks.holds, &tenant.cgroup);
+                tenant.holds.answer(ticket, RawVerdict::unheard(), &mut self.hooks.holds, &tenant.cgroup);
             } else {
                 self.counts.holds += u64::from(report.kind.is_hold());
                 report.lost += tenant.dropped;

@@ -14,7 +14,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use bytemuck::Zeroable;
 use nix::{errno::Errno, sys::wait, unistd::Pid};
-use syshold_abi::{Answer, Filter, Kind, Ruling};
+use syshold_abi::{Filter, Kind, RawVerdict, Ruling};
 use syshold_sys::{cgroup::Limits, spawn};
 use tempfile::TempDir;
 use tokio::{
@@ -58,12 +58,13 @@ pub async fn prove(shared: &Shared) -> Result<()> {
                 frames = outbox.next() => ticket(&frames)?,
                 _ = results.read_u8() => bail!("a call was not held; run the daemon in the host's own cgroup namespace"),
             };
-            let refusal: Answer = Answer::refusal(REFUSAL as u16);
+            let refusal: RawVerdict = RawVerdict::refusal(REFUSAL as u16);
             if allow {
                 shared.hub.borrow_mut().park(pass.sandbox, ticket);
                 ensure!(cgroup.parked() == [ticket.key.tid], "a held thread could not be parked");
             }
-            let answer: Answer = if allow { Answer { ruling: Ruling::ALLOW, ..Answer::default() } } else { refusal };
+            let answer: RawVerdict =
+                if allow { RawVerdict { ruling: Ruling::ALLOW, ..RawVerdict::default() } } else { refusal };
             shared.hub.borrow_mut().answer(pass.sandbox, ticket, answer);
             let errno: u8 = results.read_u8().await?;
             ensure!(errno == if allow { 0 } else { REFUSAL as u8 }, "a held call ended with the wrong result, {errno}");

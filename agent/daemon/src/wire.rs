@@ -10,7 +10,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use bytemuck::{Pod, Zeroable, bytes_of};
-use syshold_abi::{Answer, Filter, HoldKey, Report};
+use syshold_abi::{Filter, HoldKey, RawVerdict, Report};
 use syshold_sys::cgroup::Limits;
 
 /// The release, and a digest of the hooks, their ABI and this file. Both sides must have the same, so nothing else has to
@@ -87,7 +87,7 @@ pub enum Order {
     Hello(String),
     Start(Box<Start>),
     /// An answer with an empty ruling drops the hold, so that the call is reported afresh.
-    Answer(Ticket, Answer),
+    Answer(Ticket, RawVerdict),
     Park(Ticket),
     Kill,
 }
@@ -210,7 +210,7 @@ mod tests {
     #[test]
     fn a_body_of_the_wrong_size_is_refused() {
         for (tag, size) in
-            [(2, size_of::<Start>()), (3, size_of::<Ticket>() + size_of::<Answer>()), (4, size_of::<Ticket>())]
+            [(2, size_of::<Start>()), (3, size_of::<Ticket>() + size_of::<RawVerdict>()), (4, size_of::<Ticket>())]
         {
             let parses = |size| Order::parse(tag, &vec![0; size]).is_ok();
             assert_eq!([parses(size - 1), parses(size), parses(size + 1)], [false, true, false]);

@@ -3,13 +3,13 @@
 use std::{
     collections::BTreeSet,
     fs,
-    os::{fd::AsFd, unix::ffi::OsStrExt},
+    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
 
-use super::{Assessor, Caller, IsOwn, is_named, walk::Walk};
+use super::{inspector::Inspector, is_named, originals::Originals, walk::Walk};
 use crate::{
-    action::{Action, Facts, Kind, Lineage, Program, Tier},
+    action::{Action, Facts, Kind, Program, Tier},
     call::Object,
     text::Escaped,
 };
@@ -92,48 +92,44 @@ impl Loss {
     }
 }
 
-impl Assessor {
-    /// None unless the action is one of many. `last` is what the same process asked to delete a moment ago.
-    pub fn loss(&mut self, action: &Action, lineage: &Lineage, last: Option<&Path>, is_own: IsOwn<'_>) -> Option<Loss> {
-        let target: &Path = action.target.path().filter(|_| action.kind == Kind::Delete)?;
-        let actor: &Program = lineage.actor()?;
-        let shared =
-            || target.ancestors().skip(1).find(|up| last.is_some_and(|last| last != target && last.starts_with(up)));
-        let (reach, mut roots): (Reach, Vec<PathBuf>) = operands(actor, target)
-            .or_else(|| Some((Reach::Trees, vec![open_ancestor(actor.pid, target)?])))
-            .or_else(|| Some((Reach::Nearby, vec![shared()?.to_owned()])))?;
-        roots.retain(|root| self.sites.check_writable(root).is_ok());
-        let workspace: PathBuf = self.sites.workspace.root().to_owned();
-        let mut loss: Loss =
-            Loss { reach, roots, only_copies: BTreeSet::new(), others: 0, is_complete: true, workspace };
-        let caller: Caller<'_> = Caller::new(lineage, is_own);
-        let mut walk: Walk<'_> = Walk::new(is_own);
-        for root in loss.roots.clone() {
-            let Ok(mut root) = Object::at(&root, false) else { continue };
-            root.own = is_own(root.handle.as_fd());
-            if self.weigh(&root, &caller, &mut loss) && reach != Reach::Files {
-                walk.below(&root, &mut |file: &Object| self.weigh(file, &caller, &mut loss));
-            }
+/// None unless the action is one of many. `last` is what the same process asked to delete a moment ago.
+pub fn survey(inspector: &Inspector<'_>, originals: &Originals, action: &Action, last: Option<&Path>) -> Option<Loss> {
+    let target: &Path = action.target.path().filter(|_| action.kind == Kind::Delete)?;
+    let actor: &Program = inspector.lineage.actor()?;
+    let shared =
+        || target.ancestors().skip(1).find(|up| last.is_some_and(|last| last != target && last.starts_with(up)));
+    let (reach, mut roots): (Reach, Vec<PathBuf>) = operands(actor, target)
+        .or_else(|| Some((Reach::Trees, vec![open_ancestor(actor.pid, target)?])))
+        .or_else(|| Some((Reach::Nearby, vec![shared()?.to_owned()])))?;
+    roots.retain(|root| inspector.sites.check_writable(root).is_ok());
+    let workspace: PathBuf = inspector.sites.root().to_owned();
+    let mut loss: Loss = Loss { reach, roots, only_copies: BTreeSet::new(), others: 0, is_complete: true, workspace };
+    let mut walk: Walk<'_> = Walk::new(inspector);
+    for root in loss.roots.clone() {
+        let Ok(mut root) = Object::at(&root, false) else { continue };
+        root.own = inspector.is_own(&root.handle);
+        if weigh(inspector, originals, &root, &mut loss) && reach != Reach::Files {
+            walk.below(&root, &mut |file: &Object| weigh(inspector, originals, file, &mut loss));
         }
-        loss.is_complete = walk.is_complete;
-        Some(loss).filter(|loss| !loss.roots.is_empty())
     }
+    loss.is_complete = walk.is_complete;
+    Some(loss).filter(|loss| !loss.roots.is_empty())
+}
 
-    /// Counts one file, and says whether it is a directory to look into.
-    fn weigh(&mut self, file: &Object, caller: &Caller<'_>, loss: &mut Loss) -> bool {
-        let facts: Facts = self.describe(file, caller);
-        if file.metadata.is_dir() {
-            return !self.sites.is_exempt(&file.path, facts);
-        }
-        if let Some(action) = self.deletion(file, facts, caller) {
-            if action.facts.contains(Facts::IN_GIT) || self.policy.decide(&action, caller.lineage).tier < Tier::Judge {
-                loss.others += 1;
-            } else {
-                loss.only_copies.insert(file.path.clone());
-            }
-        }
-        false
+/// Counts one file, and says whether it is a directory to look into.
+fn weigh(inspector: &Inspector<'_>, originals: &Originals, file: &Object, loss: &mut Loss) -> bool {
+    let facts: Facts = inspector.describe(file);
+    if file.metadata.is_dir() {
+        return !inspector.sites.is_exempt(&file.path, facts);
     }
+    if let Some(action) = originals.deletion(inspector, file, facts) {
+        if action.facts.contains(Facts::IN_GIT) || inspector.decide(&action).tier < Tier::Judge {
+            loss.others += 1;
+        } else {
+            loss.only_copies.insert(file.path.clone());
+        }
+    }
+    false
 }
 
 /// What `rm`, `mv` or `find` was told to take away, if `target` is only part of it.

@@ -8,7 +8,14 @@ use std::{
 
 use nix::errno::Errno;
 
-use super::{Assessor, Caller, Plan, action, files::Content, walk::Walk};
+use super::{
+    Plan, action,
+    files::open_directory,
+    inspector::{Content, Inspector},
+    originals::Originals,
+    secrets::Secrets,
+    walk::Walk,
+};
 use crate::{
     action::{Action, Facts, Kind, Ruling, Tier},
     call::{Entry, Marks, Object, Shape},
@@ -37,35 +44,41 @@ impl Ends {
     }
 }
 
-impl Assessor {
-    pub(super) fn rename(
-        &mut self,
+pub struct Mover<'a> {
+    pub inspector: &'a Inspector<'a>,
+    pub originals: &'a Originals,
+    pub secrets: &'a Secrets,
+}
+
+impl Mover<'_> {
+    pub fn rename(
+        &self,
         source: &Object,
         entry: &Entry,
         victim: Option<&Object>,
         exchange: bool,
-        caller: &Caller<'_>,
     ) -> Result<Plan, Errno> {
         let path: PathBuf = entry.path();
-        self.sites.check_replaceable(&source.path)?;
-        self.sites.check_replaceable(&path)?;
+        self.inspector.sites.check_replaceable(&source.path)?;
+        self.inspector.sites.check_replaceable(&path)?;
         let mut plan: Plan = Plan::default();
-        plan.permit.source_place = self.source_place(source);
-        self.open_directory(entry, caller, &mut plan);
-        let ends: Ends = self.carry(source, &path, caller, &mut plan);
+        plan.permit.source_place = self.inspector.source_place(source);
+        open_directory(self.inspector, entry, &mut plan);
+        let ends: Ends = self.carry(source, &path, &mut plan);
         let mut inherits: bool = self.originals.has(&source.path);
         let (change, back): (Option<Change>, Option<Change>) = match victim {
             Some(victim) if exchange => {
-                let back: Ends = self.carry(victim, &source.path, caller, &mut plan);
+                let back: Ends = self.carry(victim, &source.path, &mut plan);
                 for (file, facts) in [(source, ends.from), (victim, back.from)] {
-                    plan.actions
-                        .extend(self.is_judged(file, facts).then(|| action(Kind::Overwrite, &file.path, facts)));
+                    plan.actions.extend(
+                        self.inspector.is_judged(file, facts).then(|| action(Kind::Overwrite, &file.path, facts)),
+                    );
                 }
                 exchange_changes(source, entry, victim, ends, back)?
             }
             Some(victim) => {
-                let facts: Facts = self.describe(victim, caller) | (ends.to & Facts::RUNS_PROGRAMS);
-                if self.is_judged(victim, facts) {
+                let facts: Facts = self.inspector.describe(victim) | (ends.to & Facts::RUNS_PROGRAMS);
+                if self.inspector.is_judged(victim, facts) {
                     plan.actions.push(action(Kind::Overwrite, &path, facts));
                 }
                 inherits |= self.originals.has(&path)
@@ -77,36 +90,36 @@ impl Assessor {
         plan.changes.extend(change.into_iter().chain(back));
         if source.own {
             let shared: Facts = ends.from & Facts::ALIAS;
-            plan.permit.marks = self.own_marks(&path, ends.to | shared);
+            plan.permit.marks = self.inspector.own_marks(&path, ends.to | shared);
             if inherits {
                 plan.permit.marks -= Marks::DELETE | Marks::RENAME;
             }
         }
         plan.permit.forget = (source.metadata.is_symlink() || ends.to.contains(Facts::RUNS_PROGRAMS))
-            && self.holds_any(&plan.actions, caller.lineage);
+            && self.inspector.holds_any(&plan.actions);
         Ok(plan)
     }
 
     /// The new name is a way to write the source, so the source counts as overwritten.
-    pub(super) fn link(&mut self, source: &Object, entry: &Entry, caller: &Caller<'_>) -> Result<Plan, Errno> {
+    pub fn link(&self, source: &Object, entry: &Entry) -> Result<Plan, Errno> {
         let path: PathBuf = entry.path();
-        self.sites.check_replaceable(&path)?;
+        self.inspector.sites.check_replaceable(&path)?;
         // As Landlock answers, and programs then fall back on a copy.
-        self.sites.check_writable(&source.path).map_err(|_| Errno::EXDEV)?;
+        self.inspector.sites.check_writable(&source.path).map_err(|_| Errno::EXDEV)?;
         let shape: Shape = if source.metadata.is_symlink() { Shape::Symlink } else { Shape::File };
         let ends: Ends =
-            Ends { from: self.describe(source, caller), to: self.arrival(&path, Content::New(shape), caller) };
+            Ends { from: self.inspector.describe(source), to: self.inspector.arrival(&path, Content::New(shape)) };
         let is_named: bool = source.metadata.nlink() > 0;
         let mut plan: Plan = Plan::default();
-        plan.permit.source_place = self.source_place(source);
-        self.open_directory(entry, caller, &mut plan);
-        if !self.sites.is_exempt(&path, ends.to) {
+        plan.permit.source_place = self.inspector.source_place(source);
+        open_directory(self.inspector, entry, &mut plan);
+        if !self.inspector.sites.is_exempt(&path, ends.to) {
             plan.actions.push(action(Kind::Create, &path, ends.to));
         }
-        if is_named && self.is_judged(source, ends.from) {
+        if is_named && self.inspector.is_judged(source, ends.from) {
             plan.actions.push(action(Kind::Overwrite, &source.path, ends.from));
         }
-        plan.actions.extend(self.unmasking(source, &path, caller));
+        plan.actions.extend(self.secrets.unmasking(self.inspector, source, &path));
         let (source_copy, entry): (Object, Entry) = (source.clone(), entry.clone());
         plan.changes.extend(match ends.are_recorded() {
             (true, true) if is_named => Some(Change::Link { source: source_copy, entry }),
@@ -115,7 +128,8 @@ impl Assessor {
             (false, false) => None,
         });
         if source.own {
-            plan.permit.marks = self.own_marks(&source.path, ends.from) & self.own_marks(&path, ends.to);
+            plan.permit.marks =
+                self.inspector.own_marks(&source.path, ends.from) & self.inspector.own_marks(&path, ends.to);
             if self.originals.has(&source.path) {
                 plan.permit.marks -= Marks::DELETE | Marks::RENAME;
             }
@@ -124,31 +138,31 @@ impl Assessor {
     }
 
     /// Adds the actions of moving a file, or a directory with all that is in it.
-    fn carry(&mut self, source: &Object, to: &Path, caller: &Caller<'_>, plan: &mut Plan) -> Ends {
+    fn carry(&self, source: &Object, to: &Path, plan: &mut Plan) -> Ends {
         let ends: Ends =
-            Ends { from: self.describe(source, caller), to: self.arrival(to, Content::Moved(source), caller) };
-        plan.actions.extend(self.moving(source, to, ends, caller));
+            Ends { from: self.inspector.describe(source), to: self.inspector.arrival(to, Content::Moved(source)) };
+        plan.actions.extend(self.moving(source, to, ends));
         if source.metadata.is_dir() && !self.stays_exempt(source, to, ends) {
-            self.carry_contents(source, to, ends, caller, plan);
+            self.carry_contents(source, to, ends, plan);
         }
         ends
     }
 
     /// Of the actions on a directory's contents, one is kept for each rule that holds any.
-    fn carry_contents(&mut self, source: &Object, to: &Path, outer: Ends, caller: &Caller<'_>, plan: &mut Plan) {
+    fn carry_contents(&self, source: &Object, to: &Path, outer: Ends, plan: &mut Plan) {
         let mut rules: HashSet<(Kind, String)> = HashSet::new();
         let mut discarded: Option<PathBuf> = (outer.are_recorded() == (true, false)).then(|| source.path.clone());
-        let mut walk: Walk<'_> = Walk::new(caller.is_own);
-        let deletions_before: u64 = self.deletions;
+        let mut walk: Walk<'_> = Walk::new(self.inspector);
+        let counted = self.inspector.bulk.get();
         walk.below(source, &mut |file: &Object| {
             let to: PathBuf = to.iter().chain(file.path.iter().skip(source.path.iter().count())).collect();
             let mut ends: Ends = Ends {
-                from: self.locate(&file.path, file.metadata.is_dir(), caller),
-                to: self.arrival(&to, Content::Moved(file), caller),
+                from: self.inspector.locate(&file.path, file.metadata.is_dir()),
+                to: self.inspector.arrival(&to, Content::Moved(file)),
             };
             ends.from.set(Facts::OWN, file.own);
             if ends.discards() {
-                ends.from = self.describe(file, caller);
+                ends.from = self.inspector.describe(file);
             }
             // A `target` that git tracks is disposable once it has another path.
             if ends.are_recorded() == (true, false) && !discarded.as_ref().is_some_and(|top| file.path.starts_with(top))
@@ -156,46 +170,41 @@ impl Assessor {
                 plan.changes.push(Change::Discard(file.clone()));
                 discarded = Some(file.path.clone());
             }
-            for action in self.moving(file, &to, ends, caller) {
-                self.count(&action);
-                let Ruling { tier, rule, .. } = self.policy.decide(&action, caller.lineage);
+            for action in self.moving(file, &to, ends) {
+                self.inspector.bulk.update(|bulk| bulk.after(&action));
+                let Ruling { tier, rule, .. } = self.inspector.decide(&action);
                 if tier >= Tier::Judge && rules.insert((action.kind, rule)) {
                     plan.actions.push(action);
                 }
             }
             !self.stays_exempt(file, &to, ends)
         });
-        self.deletions = deletions_before;
+        self.inspector.bulk.set(counted);
         if !walk.is_complete {
             // Nobody knows what is in it, so nobody can promise to bring it back.
             plan.actions.push(action(Kind::Rename, &source.path, outer.from | Facts::UNSAVEABLE));
         }
     }
 
-    fn moving(&mut self, file: &Object, to: &Path, ends: Ends, caller: &Caller<'_>) -> Vec<Action> {
+    fn moving(&self, file: &Object, to: &Path, ends: Ends) -> Vec<Action> {
         let mut actions: Vec<Action> = Vec::new();
-        if self.is_judged(file, ends.from) {
+        if self.inspector.is_judged(file, ends.from) {
             actions.push(action(Kind::Rename, &file.path, ends.from));
         }
-        if !self.sites.is_exempt(to, ends.to) {
+        if !self.inspector.sites.is_exempt(to, ends.to) {
             actions.push(action(Kind::Create, to, ends.to));
         }
-        let leaves_rules: bool = !self.sites.is_exempt(&file.path, ends.from) && self.sites.is_exempt(to, ends.to);
+        let leaves_rules: bool =
+            !self.inspector.sites.is_exempt(&file.path, ends.from) && self.inspector.sites.is_exempt(to, ends.to);
         if ends.discards() || leaves_rules {
-            actions.extend(self.deletion(file, ends.from, caller));
+            actions.extend(self.originals.deletion(self.inspector, file, ends.from));
         }
-        actions.extend(self.unmasking(file, to, caller));
+        actions.extend(self.secrets.unmasking(self.inspector, file, to));
         actions
     }
 
-    /// A secret under another name could be read unseen, so the renaming counts as the reading.
-    fn unmasking(&mut self, file: &Object, to: &Path, caller: &Caller<'_>) -> Option<Action> {
-        let is_renamed: bool = self.is_watched(&file.path) && file.path.file_name() != to.file_name();
-        is_renamed.then(|| self.reading(file, caller.lineage)).flatten()
-    }
-
     fn stays_exempt(&self, file: &Object, to: &Path, ends: Ends) -> bool {
-        self.sites.is_exempt(&file.path, ends.from) && self.sites.is_exempt(to, ends.to)
+        self.inspector.sites.is_exempt(&file.path, ends.from) && self.inspector.sites.is_exempt(to, ends.to)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, Mutex, MutexGuard},
 };
 
 use nix::{
@@ -10,24 +10,30 @@ use nix::{
     fcntl::{self, OFlag, OpenHow, ResolveFlag},
 };
 
-use super::aliases::Aliases;
+use super::{
+    aliases::{Aliases, holds_creation},
+    inspector::has_other_names,
+};
 use crate::{
-    action::Facts,
-    call::{Object, Place},
+    action::{Action, Facts},
+    call::{Call, Object, Place, Shape},
     floor::Floor,
     policy::{Policy, resolve_existing},
     state::Dirs,
-    workspace::Workspace,
+    sync::lock,
+    workspace::{Blob, Workspace},
 };
 
 pub struct Sites {
-    pub workspace: Workspace,
+    root: PathBuf,
+    workspace: Mutex<Workspace>,
     policy: Arc<Policy>,
     floor: Arc<Floor>,
     home: PathBuf,
     /// Our own directories. Landlock cannot leave them out of a writable root that holds them.
     private: Vec<PathBuf>,
-    aliases: Aliases,
+    /// Locked before `workspace`, where both are.
+    aliases: Mutex<Aliases>,
 }
 
 impl Sites {
@@ -41,14 +47,29 @@ impl Sites {
         };
         let mut private: Vec<PathBuf> = named.into_iter().flat_map(as_reached).collect();
         private.dedup();
-        Self { workspace, policy, floor, home: dirs.home.clone(), private, aliases: Aliases::default() }
+        let (root, home) = (workspace.root().to_owned(), dirs.home.clone());
+        Self { root, workspace: Mutex::new(workspace), policy, floor, home, private, aliases: Mutex::default() }
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn workspace(&self) -> MutexGuard<'_, Workspace> {
+        lock(&self.workspace)
+    }
+
+    /// Hashes a file as its repository would, and keeps nobody else waiting meanwhile.
+    pub fn blob(&self, file: &Object) -> Blob {
+        let hash = self.workspace().hasher(&file.path);
+        hash(file)
     }
 
     /// The facts that depend only on where something is.
-    pub fn of(&mut self, path: &Path, is_dir: bool) -> Facts {
+    pub fn of(&self, path: &Path, is_dir: bool) -> Facts {
         let mut facts: Facts = Facts::empty();
-        facts.set(Facts::WORKSPACE, path.starts_with(self.workspace.root()));
-        facts.set(Facts::GIT_DIR, self.workspace.is_in_git_dir(path));
+        facts.set(Facts::WORKSPACE, path.starts_with(self.root()));
+        facts.set(Facts::GIT_DIR, self.workspace().is_in_git_dir(path));
         if facts.is_empty() && self.policy.temporary_roots().iter().any(|root| path.starts_with(root)) {
             facts |= Facts::TEMPORARY;
         }
@@ -59,8 +80,8 @@ impl Sites {
         facts
     }
 
-    fn is_disposable(&mut self, directory: &Path) -> bool {
-        let workspace: &mut Workspace = &mut self.workspace;
+    fn is_disposable(&self, directory: &Path) -> bool {
+        let mut workspace = self.workspace();
         self.policy.disposable_ancestors(directory).any(|ancestor| {
             let is_in_workspace: bool = ancestor.starts_with(workspace.root());
             // A cache that holds the workspace's repository does not make it disposable.
@@ -77,17 +98,49 @@ impl Sites {
     }
 
     /// Whether even the sandbox's own file is judged at this path.
-    pub fn is_guarded(&mut self, path: &Path, facts: Facts) -> bool {
+    pub fn is_guarded(&self, path: &Path, facts: Facts) -> bool {
         !self.is_exempt(path, facts) && (self.policy.guards(path) || self.aliases().leads_to_one(path))
     }
 
-    pub fn aliases(&mut self) -> &mut Aliases {
-        self.aliases.refresh(&self.policy, &self.workspace, &self.home);
-        &mut self.aliases
+    pub fn aliases(&self) -> MutexGuard<'_, Aliases> {
+        let mut aliases = lock(&self.aliases);
+        aliases.refresh(&self.policy, &self.workspace(), &self.home);
+        aliases
+    }
+
+    /// Follows an allowed call, which may make an alias.
+    pub fn note(&self, call: &Call, actions: &[Action]) {
+        match call {
+            Call::Create { entry, shape: Shape::Symlink } => self.note_symlink(entry.path()),
+            Call::Rename { source, entry, .. } if source.metadata.is_symlink() => self.note_symlink(entry.path()),
+            Call::Rename { source, entry, .. } if has_other_names(source) => self.note_link(source, &entry.path()),
+            Call::Link { source, entry } => self.note_link(source, &entry.path()),
+            _ => {}
+        }
+        if actions.iter().any(|action| action.facts.contains(Facts::RUNS_PROGRAMS)) {
+            self.aliases().outdate();
+        }
+    }
+
+    fn note_symlink(&self, path: PathBuf) {
+        if self.is_kept_from_sandbox(&path) {
+            self.aliases().add_link(path);
+        }
+    }
+
+    fn note_link(&self, source: &Object, name: &Path) {
+        if self.is_kept_from_sandbox(&source.path) || self.is_kept_from_sandbox(name) {
+            self.aliases().share(&source.metadata);
+        }
+    }
+
+    fn is_kept_from_sandbox(&self, path: &Path) -> bool {
+        let facts: Facts = self.of(path, false);
+        !self.is_exempt(path, facts) && (holds_creation(&self.policy, path, facts) || self.aliases().covers(path))
     }
 
     /// What may be routine in a directory, and in those that are then made in it.
-    pub fn place(&mut self, directory: &Path, facts: Facts) -> Place {
+    pub fn place(&self, directory: &Path, facts: Facts) -> Place {
         if self.private.iter().any(|private| private.starts_with(directory)) {
             Place::empty()
         } else if self.is_exempt(directory, facts) {
@@ -116,7 +169,7 @@ impl Sites {
     /// workspace and to our own directories must stay as it is.
     pub fn check_replaceable(&self, path: &Path) -> Result<(), Errno> {
         self.check_name(path)?;
-        let mut fixed = self.private.iter().map(PathBuf::as_path).chain([self.workspace.root()]);
+        let mut fixed = self.private.iter().map(PathBuf::as_path).chain([self.root()]);
         refuse_unless(!fixed.any(|fixed| fixed.starts_with(path)))
     }
 

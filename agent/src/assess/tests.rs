@@ -5,7 +5,7 @@ use std::{collections::HashSet, fs, os::unix::fs::MetadataExt};
 use super::*;
 use crate::{
     action::Tier,
-    call::{Actor, CallId, Entry, ImageId, Load, Place, Shape},
+    call::{Actor, CallId, Entry, ImageId, Load, Object, Place, Shape},
     workspace::tests::Fixture,
 };
 
@@ -59,10 +59,9 @@ impl Rig {
     fn call(&mut self, call: Call) -> String {
         let request = Request { id: CallId(0), actor: Actor { pid: 0, tid: 0, image: ImageId(1) }, call };
         let is_own = |file: BorrowedFd<'_>| self.own.contains(&nix::sys::stat::fstat(file).unwrap().st_ino);
-        (self.actions, self.saves, self.permit) = match self.assessor.assess(&request, &self.lineage, &is_own) {
-            Assessment::Routine(permit) => (Vec::new(), false, permit),
-            Assessment::Actions { actions, changes, permit } => (actions, !changes.is_empty(), permit),
-            other => return format!("{other:?}"),
+        (self.actions, self.saves, self.permit) = match self.assessor.plan(&request, &self.lineage, &is_own) {
+            Ok(Plan { actions, changes, permit }) => (actions, !changes.is_empty(), permit),
+            Err(verdict) => return format!("{verdict:?}"),
         };
         self.assessor.allowed(&request, &self.lineage, &self.actions);
         let rulings = self.actions.iter().map(|action| self.assessor.policy.decide(action, &self.lineage));
@@ -107,7 +106,7 @@ impl Rig {
 
     fn read(&mut self, name: &str) -> bool {
         self.call(Call::Read { file: self.object(name).unwrap() });
-        self.assessor.after_secret
+        self.assessor.secrets.history() == Facts::AFTER_SECRET
     }
 }
 
@@ -241,7 +240,7 @@ fn only_an_older_secret_counts_as_read() {
     rig.call(Call::Load(Load { named: file.path.clone(), file, content: Ok([].into()) }));
     assert!(rig.actions.is_empty());
     rig.rename(".env.local", "plain");
-    assert!(rig.assessor.after_secret);
+    assert!(rig.assessor.secrets.history() == Facts::AFTER_SECRET);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::{
     ffi::OsString,
     fs, io,
-    os::fd::{AsFd, OwnedFd},
+    os::fd::OwnedFd,
     time::{Duration, Instant},
 };
 
@@ -12,7 +12,7 @@ use nix::{
     sys::stat::Mode,
 };
 
-use super::IsOwn;
+use super::inspector::Inspector;
 use crate::call::Object;
 
 const ENTRY_LIMIT: usize = 200_000;
@@ -22,7 +22,7 @@ const DEPTH_LIMIT: usize = 128;
 const TIME_LIMIT: Duration = Duration::from_secs(10);
 
 pub struct Walk<'a> {
-    is_own: IsOwn<'a>,
+    inspector: &'a Inspector<'a>,
     entries_left: usize,
     deadline: Instant,
     /// False once a limit or an unreadable directory has hidden something.
@@ -30,8 +30,8 @@ pub struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
-    pub fn new(is_own: IsOwn<'a>) -> Self {
-        Self { is_own, entries_left: ENTRY_LIMIT, deadline: Instant::now() + TIME_LIMIT, is_complete: true }
+    pub fn new(inspector: &'a Inspector<'a>) -> Self {
+        Self { inspector, entries_left: ENTRY_LIMIT, deadline: Instant::now() + TIME_LIMIT, is_complete: true }
     }
 
     /// Shows `visit` what is below a directory, in order of name, and enters those for which it returns true.
@@ -70,7 +70,7 @@ impl<'a> Walk<'a> {
     fn open(&self, directory: &Object, name: OsString) -> io::Result<Object> {
         let flags: OFlag = OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
         let handle: OwnedFd = fcntl::openat(directory.handle.as_ref(), name.as_os_str(), flags, Mode::empty())?;
-        let own: bool = (self.is_own)(handle.as_fd());
+        let own: bool = self.inspector.is_own(&handle);
         Object::new(directory.path.join(name), handle, own)
     }
 }

@@ -1,29 +1,18 @@
 //! System calls in, events out. A gate knows no policy: it lets routine calls pass, stops the rest and does as told.
 //!
-//! # What is routine
-//!
-//! A gate remembers [`Marks`] on files and a [`Place`] for directories. Both only ever allow, so losing one costs a
-//! question and nothing else. A file that the sandbox creates is its *own* and has every mark, and a directory that it
-//! makes has its parent's place, unless the [`Permit`] for that call says otherwise.
-//!
-//! | Call | Routine when |
-//! |---|---|
-//! | create | the directory is disposable; or it is open and [`Watch::create`] does not match the name |
-//! | write, chmod, touch | the file has that mark; or it has no link; or it has one link, in a disposable directory |
-//! | delete | the file has that mark, or its directory is disposable |
-//! | rename | both directories are disposable; or an own file, not a directory, has that mark, and creating the new name and deleting the victim are routine |
-//! | link | writing the source and creating the new name are routine |
-//! | exec | the program has a path and [`Watch::exec`] matches none of its names |
-//! | open to read | it is not code that an interpreter loads, and [`Watch::secrets`] does not match the name of an older file |
-//! | connect, send | an earlier [`Permit::repeat`] covers the address for this image |
+//! [`syshold_abi::routine`] says which calls on files and programs are routine. A connect or a send is routine where an
+//! earlier verdict said that it may be repeated.
 //!
 //! Marks on a file that is not the sandbox's own hold only for the image that they were given to. They and all
 //! places are forgotten when the supervisor allows a directory to be renamed.
 
 pub mod ebpf;
 pub mod seccomp;
+mod stderr;
 
 use std::{os::fd::BorrowedFd, sync::Arc};
+
+pub(crate) use stderr::tell_caller;
 
 pub use crate::released::gate::*;
 

@@ -35,7 +35,7 @@ pub struct Lookup {
 
 #[must_use]
 #[derive(Debug, PartialEq, Eq)]
-pub enum Resolved {
+pub(crate) enum Resolution {
     Reached(Permit),
     /// The note is safe to print.
     Failed {
@@ -59,29 +59,29 @@ struct Candidate {
 
 impl Lookup {
     /// Blocks for as long as the host's resolver takes.
-    pub fn run(self) -> Resolved {
+    pub(crate) fn resolve(self) -> Resolution {
         match (self.name.as_str(), self.given.port()).to_socket_addrs() {
             Ok(addresses) => self.choose(addresses.collect()),
             Err(error) => self.fail(Errno::EHOSTUNREACH, &error.to_string()),
         }
     }
 
-    pub(super) fn choose(&self, addresses: Vec<SocketAddr>) -> Resolved {
+    pub(super) fn choose(&self, addresses: Vec<SocketAddr>) -> Resolution {
         // An IPv6 socket reaches both families.
         let takes_v6: bool = self.given.ip().to_canonical().is_ipv6();
-        let answers = addresses.into_iter().map(|address| self.weigh(address));
-        let usable = answers.filter(|answer| takes_v6 || answer.address.is_ipv4());
+        let weighed = addresses.into_iter().map(|address| self.weigh(address));
+        let usable = weighed.filter(|answer| takes_v6 || answer.address.is_ipv4());
         let allowed: Tier = self.policy.decide(&self.action(Facts::empty()), &self.lineage).tier.max(Tier::Keep);
         let (covered, beyond): (Vec<Candidate>, Vec<Candidate>) =
             usable.partition(|answer| answer.ruling.tier <= allowed);
         let candidates: Vec<SocketAddr> = covered.iter().take(ADDRESS_LIMIT).map(|answer| answer.address).collect();
         if let Some(answer) = covered.get(first_alive(&candidates, self.protocol)) {
             self.names.allow(&self.name);
-            return Resolved::Reached(self.permit(answer));
+            return Resolution::Reached(self.permit(answer));
         }
         match beyond.into_iter().min_by_key(|answer| answer.ruling.tier) {
             Some(answer) => {
-                Resolved::Held { permit: self.permit(&answer), action: answer.action, ruling: answer.ruling }
+                Resolution::Held { permit: self.permit(&answer), action: answer.action, ruling: answer.ruling }
             }
             None => self.fail(Errno::ENETUNREACH, "it has no IPv4 address"),
         }
@@ -103,8 +103,8 @@ impl Lookup {
         Permit { repeat, redirect: Some(address::in_family_of(self.given, answer.address)), ..Permit::default() }
     }
 
-    fn fail(&self, errno: Errno, cause: &str) -> Resolved {
-        Resolved::Failed { errno, note: format!("{} is allowed but cannot be reached: {cause}", self.name) }
+    fn fail(&self, errno: Errno, cause: &str) -> Resolution {
+        Resolution::Failed { errno, note: format!("{} is allowed but cannot be reached: {cause}", self.name) }
     }
 }
 

@@ -24,7 +24,10 @@ use std::{
 use nix::errno::Errno;
 
 pub use address::{facts, peer_facts};
-pub use lookup::{Lookup, Resolved};
+pub use lookup::Lookup;
+pub(crate) use lookup::Resolution;
+
+pub use crate::released::Resolved;
 
 use crate::{
     action::{Action, Facts, Kind, Lineage, Ruling, Target, Tier},

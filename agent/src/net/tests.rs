@@ -68,7 +68,7 @@ fn reply(network: &Network, packet: &[u8]) -> DnsResponse {
     Answers::new(network.policy.clone(), network.names.clone()).reply(packet)
 }
 
-fn resolve(network: &Network, name: &str, port: u16, addresses: &[SocketAddr]) -> Resolved {
+fn resolve(network: &Network, name: &str, port: u16, addresses: &[SocketAddr]) -> Resolution {
     let placeholder = network.names.placeholder(name, Family::V4).unwrap();
     network.lookup(&Peer::Address((placeholder, port).into()), origin(Protocol::Tcp)).unwrap().choose(addresses.into())
 }
@@ -193,7 +193,7 @@ fn other_records_go_upstream_only_for_allowed_names() {
     let leaves = |name: &str, kind| matches!(reply(network, &query(name.as_bytes(), kind)), DnsResponse::Upstream(_));
     assert!(leaves("OPEN.test", RecordType::TXT) && !leaves("open.test", RecordType::A));
     assert!(!leaves("data.open.test", RecordType::TXT) && !leaves("npm.test", RecordType::MX));
-    assert!(matches!(resolve(network, "npm.test", 80, &[([127, 0, 6, 1], 80).into()]), Resolved::Reached(_)));
+    assert!(matches!(resolve(network, "npm.test", 80, &[([127, 0, 6, 1], 80).into()]), Resolution::Reached(_)));
     assert!(leaves("npm.test", RecordType::MX));
 }
 
@@ -202,14 +202,14 @@ fn a_wildcard_does_not_follow_a_name_to_loopback() {
     let network = &network(&["host=['*.wild.test', 'exact.test']\ntier='allow'", "host='127.0.6.9'\ntier='deny'"]);
     let (near, banned): (SocketAddr, SocketAddr) = (([127, 0, 6, 1], 80).into(), ([127, 0, 6, 9], 80).into());
     let rule = |resolved| match resolved {
-        Resolved::Held { ruling, .. } => ruling.rule,
+        Resolution::Held { ruling, .. } => ruling.rule,
         other => panic!("{other:?}"),
     };
     assert_eq!(rule(resolve(network, "a.wild.test", 80, &[near])), "local-service");
     assert_eq!(rule(resolve(network, "a.wild.test", 80, &[([0, 0, 0, 0], 80).into()])), "local-service");
     assert_eq!(rule(resolve(network, "exact.test", 80, &[banned])), "r1");
     let permit = Permit { repeat: true, redirect: Some(near), ..Permit::default() };
-    assert_eq!(resolve(network, "exact.test", 80, &[banned, near]), Resolved::Reached(permit));
+    assert_eq!(resolve(network, "exact.test", 80, &[banned, near]), Resolution::Reached(permit));
 }
 
 #[test]
@@ -218,12 +218,14 @@ fn a_dead_address_is_passed_over() {
     let alive = server.local_addr().unwrap();
     let addresses = [([127, 0, 6, 6], alive.port()).into(), alive];
     let resolved = resolve(&network(&[]), "two.test", alive.port(), &addresses);
-    assert_eq!(resolved, Resolved::Reached(Permit { redirect: Some(alive), ..Permit::default() }));
+    assert_eq!(resolved, Resolution::Reached(Permit { redirect: Some(alive), ..Permit::default() }));
 }
 
 #[test]
 fn what_a_secret_would_close_is_never_left_to_the_gate() {
     let network = &network(&["host='docs.test'\ntier='allow'", "after_secret=true\ntier='ask'"]);
-    let Resolved::Reached(permit) = resolve(network, "docs.test", 80, &[([127, 0, 6, 1], 80).into()]) else { panic!() };
+    let Resolution::Reached(permit) = resolve(network, "docs.test", 80, &[([127, 0, 6, 1], 80).into()]) else {
+        panic!()
+    };
     assert!(!permit.repeat);
 }

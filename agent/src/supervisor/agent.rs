@@ -1,15 +1,15 @@
-//! What a coding agent's hooks add to a run: claims for the log and the judge, steps, and refusals for the model.
+//! What a coding agent's hooks add to a run: claims for the log and the judge, and refusals for the model.
 
 use std::{ffi::OsString, mem, sync::mpsc::Sender};
 
 use anyhow::Result;
 
-use super::{Message, Supervisor, budgets::Resource};
+use super::{Message, reporter::Reporter, workers::Workers};
 use crate::{
-    action::{Action, Facts, Kind, Lineage, Target},
+    action::Lineage,
     audit::{Claim, ClaimKind, Record},
     call::Call,
-    hook::{self, Moment, Server, Visit},
+    hook::{self, Moment, Server},
     text::Escaped,
 };
 
@@ -24,16 +24,15 @@ pub struct Hooks {
     caller: Lineage,
     request: Option<Claim>,
     tool: Option<Claim>,
-    /// The tool call has been counted as a step, so the command that carries it out is not.
-    is_step_paid: bool,
+
     refusals: Vec<String>,
     /// The hook whose tool call is past the limit. The agent waits for as long as it does.
     stalled: Option<Sender<Vec<String>>>,
 }
 
 impl Hooks {
-    pub fn listen(outbox: Sender<Message>) -> Result<Self> {
-        let server: Server = Server::start(move |visit| _ = outbox.send(Message::Hook(visit)))?;
+    pub fn listen(workers: Workers) -> Result<Self> {
+        let server: Server = Server::start(move |visit| workers.send(Message::Hook(visit)))?;
         Ok(Self { server: Some(server), ..Self::default() })
     }
 
@@ -55,12 +54,31 @@ impl Hooks {
         self.request.iter().chain(&self.tool).cloned().collect()
     }
 
-    pub fn is_step_paid(&self) -> bool {
-        self.is_step_paid
+    pub fn caller(&self) -> &Lineage {
+        &self.caller
     }
 
-    pub fn take_paid_step(&mut self) -> bool {
-        mem::take(&mut self.is_step_paid)
+    pub fn hear(&mut self, claim: &hook::Claim, reporter: &mut Reporter) -> Result<()> {
+        let mut log = |what| {
+            let claim = Claim { what, text: Escaped::new(&claim.text).to_string() };
+            reporter.log(Record::Claim(claim.clone())).map(|()| claim)
+        };
+        match claim.moment {
+            Moment::Request => self.request = Some(log(ClaimKind::Request)?),
+            Moment::BeforeTool => self.tool = Some(log(ClaimKind::Tool)?),
+            Moment::AfterTool => self.tool = None,
+            Moment::Unreadable => drop(log(ClaimKind::Unreadable)?),
+        }
+        Ok(())
+    }
+
+    /// Lets a hook end, unless its tool call must wait at a limit.
+    pub fn reply(&mut self, moment: Moment, hook: Sender<Vec<String>>, is_halted: bool) {
+        match moment {
+            Moment::BeforeTool if is_halted => self.stalled = Some(hook),
+            Moment::AfterTool => _ = hook.send(mem::take(&mut self.refusals)),
+            _ => _ = hook.send(Vec::new()),
+        }
     }
 
     /// Keeps a refusal for the next hook: the command's own stderr may go nowhere.
@@ -75,48 +93,5 @@ impl Hooks {
 
     pub fn resume(&mut self) {
         self.stalled.take().into_iter().for_each(|hook| _ = hook.send(Vec::new()));
-    }
-}
-
-impl Supervisor {
-    pub(super) fn on_hook(&mut self, Visit { claim, reply }: Visit) -> Result<()> {
-        let (moment, text): (Moment, String) = (claim.moment, Escaped::new(&claim.text).to_string());
-        let mut lines: Vec<String> = Vec::new();
-        match moment {
-            Moment::Request => self.hooks.request = Some(self.log_claim(ClaimKind::Request, text)?),
-            Moment::BeforeTool => {
-                self.hooks.tool = Some(self.log_claim(ClaimKind::Tool, text)?);
-                self.count_tool_call()?;
-            }
-            Moment::AfterTool => {
-                // The agent may have given up on a command that was held.
-                self.expire()?;
-                (self.hooks.tool, self.hooks.is_step_paid) = (None, false);
-                lines = mem::take(&mut self.hooks.refusals);
-            }
-            Moment::Unreadable => drop(self.log_claim(ClaimKind::Unreadable, text)?),
-        }
-        if moment == Moment::BeforeTool && (self.pause.is_some() || self.ending.is_some()) {
-            self.hooks.stalled = Some(reply);
-        } else {
-            let _ = reply.send(lines);
-        }
-        Ok(())
-    }
-
-    fn log_claim(&mut self, what: ClaimKind, text: String) -> Result<Claim> {
-        let claim: Claim = Claim { what, text };
-        self.log.append(Record::Claim(claim.clone())).map(|()| claim)
-    }
-
-    /// An agent that keeps one shell open starts no command of its own, so its tool calls are its steps.
-    fn count_tool_call(&mut self) -> Result<()> {
-        if self.budgets.is_spent(Resource::Steps) {
-            let lineage: Lineage = self.hooks.caller.clone();
-            let agent: Target = Target::Path(lineage.0.first().map(|first| first.exe.clone()).unwrap_or_default());
-            self.reach(Resource::Steps, Action { kind: Kind::Exec, target: agent, facts: Facts::empty() }, &lineage);
-        }
-        self.hooks.is_step_paid = true;
-        self.spend(Resource::Steps, 1.0)
     }
 }

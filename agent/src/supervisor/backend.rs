@@ -6,7 +6,11 @@ use crate::{
     action::Backend,
     call::Watch,
     floor::{Launch, Running},
-    gate::{Gate, Sink, ebpf::Daemon, seccomp},
+    gate::{
+        Gate, Sink,
+        ebpf::{Daemon, Unwelcome},
+        seccomp,
+    },
 };
 
 /// A back end that is ready to start a sandbox.
@@ -23,6 +27,12 @@ impl Ready {
 
     pub fn seccomp() -> Result<Self> {
         seccomp::probe().map(|()| Self::Seccomp)
+    }
+
+    /// A warning, if a daemon is running and has turned us away. That there is none is no news.
+    pub(super) fn mismatch(ebpf: Option<&Result<Self>>) -> Option<String> {
+        let error = ebpf?.as_ref().err().filter(|error| error.is::<Unwelcome>())?;
+        Some(format!("not using the eBPF back end: {error:#}"))
     }
 
     /// `ebpf` is what [`Self::ebpf`] gave, unless the user named seccomp.

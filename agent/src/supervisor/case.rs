@@ -8,6 +8,7 @@ use crate::{
     audit::{Decision, Judgement},
     call::{CallId, Permit, Request},
     script::Code,
+    text::Escaped,
     undo::Change,
 };
 
@@ -42,6 +43,8 @@ pub struct Case {
     pub code: Option<Code>,
     /// The other files, if this deletion is the first of many that matters.
     pub loss: Option<Loss>,
+    /// The lines of its scripts that bear on the question.
+    pub excerpts: Vec<String>,
     pub judgement: Option<Judgement>,
     /// Why the old content cannot be saved. Safe to print.
     pub unsaveable: Option<String>,
@@ -59,6 +62,7 @@ impl Case {
             permit,
             code: None,
             loss: None,
+            excerpts: Vec::new(),
             judgement: None,
             unsaveable: None,
             is_resolved: false,
@@ -98,6 +102,24 @@ impl Case {
 
     pub fn held(&self) -> impl Iterator<Item = &Ruled> {
         self.actions.iter().filter(|ruled| ruled.is_held())
+    }
+
+    /// Whether this finding ends a hold that no earlier one has accounted for.
+    pub fn is_news(&self, finding: &Finding) -> bool {
+        self.tier() >= Tier::Judge && !finding.is_echo
+    }
+
+    /// What a person should see besides the action and the lineage.
+    pub fn details(&self) -> Vec<String> {
+        let others = self.held().skip(1).map(|Ruled { action, ruling }| {
+            format!("also {} {}: {}", action.kind, action.target, Escaped::new(&ruling.reason))
+        });
+        let mut lines: Vec<String> = others.chain(self.unsaveable.clone()).collect();
+        lines.extend(self.judgement.iter().map(|judgement| format!("the judge: {}", judgement.reason)));
+        lines.extend(self.loss.iter().flat_map(|loss| loss.lines()));
+        lines.extend(self.code.iter().flat_map(|code| code.details.clone()));
+        lines.extend(self.excerpts.iter().cloned());
+        lines
     }
 
     /// What a grant would have to cover.

@@ -1,34 +1,58 @@
 //! Puts cases to the model. It can only spare a person the question: anything but its yes goes on to the desk.
 
-use std::{collections::VecDeque, path::PathBuf, sync::Arc, thread};
+use std::{collections::VecDeque, path::PathBuf, sync::Arc};
 
 use anyhow::Result;
 
-use super::{
-    Message, Supervisor,
-    budgets::Resource,
-    case::{Case, Finding},
-    options::Mode,
-    waiting::Wait,
-};
+use super::{Message, case::Case, options::Mode, workers::Workers};
 use crate::{
-    action::Decider,
-    audit::{Decision, Judgement},
-    call::CallId,
+    audit::{Claim, Decision},
     judge::{self, Panel},
+    script::Scripts,
 };
 
 pub struct Judging {
     panel: Arc<Panel>,
+    mode: Mode,
     workspace: PathBuf,
+    workers: Workers,
     /// One case at a time, so that the budget is exact and one answer can settle those behind it.
     is_busy: bool,
     recent: VecDeque<Decision>,
 }
 
 impl Judging {
-    pub fn new(panel: Panel, workspace: PathBuf) -> Self {
-        Self { panel: Arc::new(panel), workspace, is_busy: false, recent: VecDeque::new() }
+    pub fn new(panel: Panel, mode: Mode, workspace: PathBuf, workers: Workers) -> Self {
+        Self { panel: Arc::new(panel), mode, workspace, workers, is_busy: false, recent: VecDeque::new() }
+    }
+
+    pub fn covers(&self, case: &Case) -> bool {
+        self.mode == Mode::Auto && self.panel.covers(&outline(case))
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.is_busy
+    }
+
+    /// The judgement comes as a message. Call [`Self::release`] then.
+    pub fn consult(&mut self, case: &Case, scripts: &Scripts, claims: Vec<Claim>) -> Result<()> {
+        let loaded = case.lineage.programs().flat_map(|program| &program.scripts);
+        let evidence: judge::Case = judge::Case {
+            workspace: self.workspace.clone(),
+            lineage: case.lineage.clone(),
+            scripts: loaded.filter_map(|script| Some((script.sha256, scripts.text(script)?.to_vec()))).collect(),
+            details: case.details(),
+            recent: self.recent.iter().cloned().collect(),
+            claims,
+            ..outline(case)
+        };
+        let (call, panel) = (case.id(), Arc::clone(&self.panel));
+        self.is_busy = true;
+        self.workers.run("judge", move || Message::Judged(call, panel.judge(&evidence)))
+    }
+
+    pub fn release(&mut self) {
+        self.is_busy = false;
     }
 
     pub fn remember(&mut self, decision: Decision) {
@@ -43,44 +67,4 @@ impl Judging {
 fn outline(case: &Case) -> judge::Case {
     let actions = case.held().map(|ruled| (ruled.action.clone(), ruled.ruling.clone()));
     judge::Case { actions: actions.collect(), ..judge::Case::default() }
-}
-
-impl Supervisor {
-    pub(super) fn is_for_judge(&self, case: &Case) -> bool {
-        self.options.mode == Mode::Auto && self.judging.panel.covers(&outline(case))
-    }
-
-    /// Sends the oldest case that waits for the model, if the model is free.
-    pub(super) fn consult_judge(&mut self) -> Result<()> {
-        let mut queue = self.waiting.values().filter(|waiting| matches!(waiting.wait, Wait::Judge));
-        let Some(case) = queue.next().filter(|_| !self.judging.is_busy).map(|waiting| &waiting.case) else {
-            return Ok(());
-        };
-        let scripts = case.lineage.programs().flat_map(|program| &program.scripts);
-        let evidence: judge::Case = judge::Case {
-            workspace: self.judging.workspace.clone(),
-            lineage: case.lineage.clone(),
-            scripts: scripts.filter_map(|script| Some((script.sha256, self.scripts.text(script)?.to_vec()))).collect(),
-            details: self.details(case),
-            recent: self.judging.recent.iter().cloned().collect(),
-            claims: self.hooks.claims(),
-            ..outline(case)
-        };
-        let (call, panel, outbox) = (case.id(), Arc::clone(&self.judging.panel), self.outbox.clone());
-        let consult = move || _ = outbox.send(Message::Judged(call, panel.judge(&evidence)));
-        thread::Builder::new().name("judge".into()).spawn(consult)?;
-        self.judging.is_busy = true;
-        Ok(())
-    }
-
-    pub(super) fn on_judgement(&mut self, call: CallId, judgement: Judgement) -> Result<()> {
-        self.judging.is_busy = false;
-        self.spend(Resource::JudgeTokens, (judgement.input_tokens + judgement.output_tokens) as f64)?;
-        self.spend(Resource::JudgeUsd, judgement.usd)?;
-        let Some((case, _)) = self.take(call) else { return Ok(()) };
-        let is_allowed: bool = judgement.allow;
-        let case: Case = Case { judgement: Some(judgement), ..case };
-        if is_allowed { self.answer(case, Finding::allowed(Decider::Judge)) } else { self.ask(case) }?;
-        self.review()
-    }
 }

@@ -5,111 +5,158 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::{
-    Ending, Supervisor,
-    budgets::Resource,
+    budgets::{Budgets, Resource},
     case::{Case, Ruled},
-    conclude::REFUSAL,
     images,
-    options::OnHold,
-    waiting::Question,
+    reporter::{Question, Reporter},
 };
 use crate::{
     action::{Action, Facts, Kind, Lineage, Ruling, Target, Tier},
-    call::{Call, CallId, Exec, Request, Verdict},
+    call::{Call, CallId, Exec, Request},
     hook,
 };
 
+pub struct Limits {
+    budgets: Budgets,
+    pause: Option<Pause>,
+    /// The limit that has ended the run.
+    final_limit: Option<String>,
+    /// A tool call has been counted as a step, so the command that carries it out is not.
+    is_step_paid: bool,
+}
+
 /// While a person is asked for more, every call that reaches the supervisor waits.
-pub struct Pause {
-    pub question: Question,
+struct Pause {
+    question: Question,
     resource: Resource,
+    backlog: Backlog,
+}
+
+#[derive(Default)]
+pub struct Backlog {
     /// Calls that have not been looked at.
-    queued: Vec<Request>,
+    pub queued: Vec<Request>,
     /// Calls that will fail, once their callers may go on.
-    refused: Vec<CallId>,
+    pub refused: Vec<CallId>,
 }
 
 /// The exec, if the call counts as a step. That of a `#!` line's interpreter is the same step again.
-pub fn step<'a>(request: &'a Request, lineage: &Lineage) -> Option<&'a Exec> {
+fn step<'a>(request: &'a Request, lineage: &Lineage) -> Option<&'a Exec> {
     let Call::Exec(exec) = &request.call else { return None };
     (exec.interpreter.is_none() && images::is_step(lineage) && !hook::is_hook(&exec.argv)).then_some(exec)
 }
 
-impl Supervisor {
-    pub(super) fn spend(&mut self, resource: Resource, amount: f64) -> Result<()> {
+impl Limits {
+    pub fn new(budgets: Budgets) -> Self {
+        Self { budgets, pause: None, final_limit: None, is_step_paid: false }
+    }
+
+    pub fn final_limit(&self) -> Option<&str> {
+        self.final_limit.as_deref()
+    }
+
+    /// Whether calls must wait.
+    pub fn is_halted(&self) -> bool {
+        self.pause.is_some() || self.final_limit.is_some()
+    }
+
+    pub fn question(&self) -> Option<&Question> {
+        self.pause.as_ref().map(|pause| &pause.question)
+    }
+
+    pub fn spend(&mut self, resource: Resource, amount: f64, reporter: &mut Reporter) -> Result<()> {
         if !self.budgets.is_limited(resource) {
             return Ok(());
         }
         let warning: Option<String> = self.budgets.spend(resource, amount);
-        self.desk.update(|status| status.budgets = self.budgets.status());
-        warning.map_or(Ok(()), |warning| self.note(warning))
+        reporter.show_budgets(self.budgets.status());
+        warning.map_or(Ok(()), |warning| reporter.note(warning))
     }
 
     /// Time never pauses: it is the limit that ends a run which nobody is watching.
-    pub(super) fn count_time(&mut self, elapsed: Duration) -> Result<()> {
-        self.spend(Resource::Time, elapsed.as_secs_f64())?;
+    pub fn count_time(&mut self, elapsed: Duration, reporter: &mut Reporter) -> Result<()> {
+        self.spend(Resource::Time, elapsed.as_secs_f64(), reporter)?;
         if self.budgets.is_spent(Resource::Time) {
             self.stop_at(Resource::Time);
         }
         Ok(())
     }
 
-    /// Gives a call back unless it has to wait for more of a limit.
-    pub(super) fn admit(&mut self, request: Request, lineage: &Lineage) -> Option<Request> {
-        let is_spent: bool = self.budgets.is_spent(Resource::Steps) && !self.hooks.is_step_paid();
-        if let Some(exec) = step(&request, lineage).filter(|_| is_spent) {
-            let step: Action =
-                Action { kind: Kind::Exec, target: Target::Path(exec.path.clone()), facts: Facts::empty() };
-            self.reach(Resource::Steps, step, lineage);
+    /// Follows a call that has been released.
+    pub fn count_step(&mut self, case: &Case, reporter: &mut Reporter) -> Result<()> {
+        let is_due = step(&case.request, &case.lineage).is_some() && !std::mem::take(&mut self.is_step_paid);
+        if is_due { self.spend(Resource::Steps, 1.0, reporter) } else { Ok(()) }
+    }
+
+    /// An agent that keeps one shell open starts no command of its own, so its tool calls are its steps.
+    pub fn count_tool_call(&mut self, lineage: &Lineage, reporter: &mut Reporter) -> Result<()> {
+        if self.budgets.is_spent(Resource::Steps) {
+            let agent = lineage.0.first().map(|first| first.exe.clone()).unwrap_or_default();
+            self.reach(Resource::Steps, exec_of(Target::Path(agent)), lineage, reporter);
         }
-        if self.pause.is_none() && self.ending.is_none() {
+        self.is_step_paid = true;
+        self.spend(Resource::Steps, 1.0, reporter)
+    }
+
+    pub fn end_tool_call(&mut self) {
+        self.is_step_paid = false;
+    }
+
+    /// Gives a call back unless it has to wait for more of a limit.
+    pub fn admit(&mut self, request: Request, lineage: &Lineage, reporter: &Reporter) -> Option<Request> {
+        let is_spent: bool = self.budgets.is_spent(Resource::Steps) && !self.is_step_paid;
+        if let Some(exec) = step(&request, lineage).filter(|_| is_spent) {
+            self.reach(Resource::Steps, exec_of(Target::Path(exec.path.clone())), lineage, reporter);
+        }
+        if !self.is_halted() {
             return Some(request);
         }
-        self.gate.park(request.id);
-        self.pause.as_mut()?.queued.push(request);
+        self.pause.as_mut()?.backlog.queued.push(request);
         None
     }
 
-    /// Fails a denied call. The one that reaches the limit is kept waiting, so that its caller gets no further try.
-    pub(super) fn refuse(&mut self, case: &Case) {
-        if self.budgets.is_spent(Resource::Denials) {
-            self.reach(Resource::Denials, case.main().action.clone(), &case.lineage);
-            self.gate.park(case.id());
-            self.pause.iter_mut().for_each(|pause| pause.refused.push(case.id()));
-        } else {
-            self.gate.answer(case.id(), Verdict::Refuse(REFUSAL));
+    /// Whether a denied call may fail now. The one that reaches the limit waits, so that its caller gets no further try.
+    pub fn admit_refusal(&mut self, case: &Case, reporter: &Reporter) -> bool {
+        let is_spent = self.budgets.is_spent(Resource::Denials);
+        if is_spent {
+            self.reach(Resource::Denials, case.main().action.clone(), &case.lineage, reporter);
+            self.pause.iter_mut().for_each(|pause| pause.backlog.refused.push(case.id()));
         }
+        !is_spent
     }
 
-    pub(super) fn reach(&mut self, resource: Resource, action: Action, lineage: &Lineage) {
-        if self.on_hold == OnHold::Deny {
+    /// Returns what has waited, if the sandbox goes on.
+    pub fn end_pause(&mut self, may_go_on: bool, reporter: &mut Reporter) -> Result<Option<Backlog>> {
+        let Some(Pause { question, resource, backlog }) = self.pause.take() else { return Ok(None) };
+        reporter.withdraw(&question);
+        if !may_go_on {
+            self.stop_at(resource);
+            return Ok(None);
+        }
+        self.budgets.extend(resource);
+        reporter.show_budgets(self.budgets.status());
+        reporter.note(format!("a person has raised {}", self.budgets.name(resource)))?;
+        Ok(Some(backlog))
+    }
+
+    fn reach(&mut self, resource: Resource, action: Action, lineage: &Lineage, reporter: &Reporter) {
+        if !reporter.is_attended() {
             self.stop_at(resource);
         } else if self.pause.is_none() {
             let reason: String = format!("the sandbox has reached {}", self.budgets.name(resource));
             let ruling: Ruling = Ruling { tier: Tier::Ask, rule: format!("limit-{resource}"), reason };
             let mut details: Vec<String> = vec!["yes lets it go on for as much again; no stops it".into()];
             details.extend((resource == Resource::Denials).then(|| "this call stays denied either way".into()));
-            let question: Question = self.post(&Ruled { action, ruling }, lineage, details);
-            self.pause = Some(Pause { question, resource, queued: Vec::new(), refused: Vec::new() });
+            let question: Question = reporter.post(&Ruled { action, ruling }, lineage, details);
+            self.pause = Some(Pause { question, resource, backlog: Backlog::default() });
         }
-    }
-
-    pub(super) fn end_pause(&mut self, may_go_on: bool) -> Result<()> {
-        let Some(Pause { question, resource, queued, refused }) = self.pause.take() else { return Ok(()) };
-        self.desk.withdraw(question.id);
-        if !may_go_on {
-            self.stop_at(resource);
-            return Ok(());
-        }
-        self.budgets.extend(resource);
-        self.desk.update(|status| status.budgets = self.budgets.status());
-        self.note(format!("a person has raised {}", self.budgets.name(resource)))?;
-        self.hooks.resume();
-        refused.into_iter().for_each(|call| self.gate.answer(call, Verdict::Refuse(REFUSAL)));
-        queued.into_iter().try_for_each(|request| self.on_call(request))
     }
 
     fn stop_at(&mut self, resource: Resource) {
-        self.ending.get_or_insert(Ending::Limit(self.budgets.name(resource)));
+        self.final_limit.get_or_insert(self.budgets.name(resource));
     }
+}
+
+fn exec_of(target: Target) -> Action {
+    Action { kind: Kind::Exec, target, facts: Facts::empty() }
 }

@@ -4,26 +4,30 @@
 use std::{
     env,
     path::{Path, PathBuf},
-    sync::{
-        Arc,
-        mpsc::{self, Receiver, Sender},
-    },
-    thread,
+    sync::Arc,
 };
 
 use anyhow::{Context, Result, bail};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use super::{
-    Ending, FAILED, Message, Supervisor,
+    Ending, FAILED, Message,
     agent::Hooks,
+    arbiter::Arbiter,
     backend::Ready,
     budgets::Budgets,
+    event_loop::Supervisor,
     grants::Grants,
     judging::Judging,
+    limits::Limits,
+    lineages::Lineages,
     options::{OnHold, Options, Reach},
+    precedents::Precedents,
     report,
+    reporter::Reporter,
     signals::Signals,
+    triage::Triage,
+    workers::Workers,
 };
 use crate::{
     action::Backend,
@@ -57,18 +61,21 @@ pub fn run(mut options: Options) -> Result<u8> {
     let (file, profile) = (options.policy.clone(), options.profile.clone());
     let sources: Sources = Sources { file, profile, no_network: options.network == Reach::None };
     let policy: Arc<Policy> = Arc::new(Policy::load(&sources, &dirs, workspace.root())?);
+    let mismatch = Ready::mismatch(ebpf.as_ref());
     let ready: Ready = Ready::choose(ebpf, named, policy.settings().backend)?;
     let on_hold: OnHold = on_hold(options.on_hold)?;
     policy.create_caches();
     let floor: Arc<Floor> = Arc::new(lay_floor(&policy, &workspace)?);
 
     let id: SandboxId = dirs.create_sandbox()?;
-    let (outbox, inbox): (Sender<Message>, Receiver<Message>) = mpsc::channel();
-    let plan: Plan = Plan { options, on_hold, id: id.clone(), workspace, policy: policy.clone(), floor, ready };
+    let (workers, inbox) = Workers::new();
+    let plan =
+        Plan { options: &options, on_hold, id: id.clone(), workspace, policy: policy.clone(), floor, ready, mismatch };
     // A run that never began must not become the latest one, which `syshold undo` would take.
-    let mut supervisor: Supervisor = plan.start(&dirs, outbox).inspect_err(|_| dirs.discard_sandbox(&id))?;
-    let ending: Result<Ending> = supervisor.listen(signals).and_then(|()| supervisor.supervise(&inbox));
-    let status: Result<u8> = supervisor.finish(ending, &inbox);
+    let mut supervisor: Supervisor = plan.start(&dirs, workers.clone()).inspect_err(|_| dirs.discard_sandbox(&id))?;
+    let listening = listen(Arc::clone(&supervisor.command), signals, workers);
+    let ending: Result<Ending> = listening.and_then(|()| supervisor.supervise(&inbox));
+    let status: Result<u8> = supervisor.stop(ending, &inbox).finish(&id, &options);
     let forgotten: Result<()> = hook::forget(&policy, &dirs, &id, report::say).context("cannot put the memory back");
     Ok(status.and_then(|status| forgotten.map(|()| status)).unwrap_or_else(|error| {
         report::say(&format!("{error:#}"));
@@ -94,21 +101,23 @@ pub fn lay_floor(policy: &Policy, workspace: &Workspace) -> Result<Floor> {
 }
 
 /// A run that has been found possible.
-struct Plan {
-    options: Options,
+struct Plan<'a> {
+    options: &'a Options,
     on_hold: OnHold,
     id: SandboxId,
     workspace: Workspace,
     policy: Arc<Policy>,
     floor: Arc<Floor>,
     ready: Ready,
+    /// Why a daemon that is running does not serve this run.
+    mismatch: Option<String>,
 }
 
-impl Plan {
-    fn start(self, dirs: &Dirs, outbox: Sender<Message>) -> Result<Supervisor> {
+impl Plan<'_> {
+    fn start(self, dirs: &Dirs, workers: Workers) -> Result<Supervisor> {
         let (first_record, warnings): (audit::Start, Vec<String>) = (self.first_record(), self.warnings(&dirs.home));
         let start_line: String = self.start_line()?;
-        let Self { options, on_hold, id, workspace, policy, floor, ready } = self;
+        let Self { options, on_hold, id, workspace, policy, floor, ready, .. } = self;
         let (settings, root): (&Settings, PathBuf) = (policy.settings(), workspace.root().to_owned());
 
         let scripts: Scripts = Scripts::open(&options.pin, policy.clone(), floor.clone(), &root, &dirs.sandbox(&id))?;
@@ -130,8 +139,8 @@ impl Plan {
         }
         log.flush()?;
 
-        let (answers, events): (Sender<Message>, Sender<Message>) = (outbox.clone(), outbox.clone());
-        let on_answer = move |hold, answer| _ = answers.send(Message::Answered(hold, answer));
+        let (answers, events) = (workers.clone(), workers.clone());
+        let on_answer = move |hold, answer| answers.send(Message::Answered(hold, answer));
         let mut desk: Desk = Desk::open(dirs, &id, on_hold == OnHold::Prompt, on_answer)?;
         let budgets: Budgets = Budgets::new(&settings.limits);
         desk.notify_with(settings.notify.clone());
@@ -146,7 +155,7 @@ impl Plan {
             // The step past the limit must wait, whatever program it is.
             watch.exec.0 = vec![Pattern::Around { head: Vec::new(), tail: Vec::new() }];
         }
-        let hooks: Hooks = if options.profile.is_some() { Hooks::listen(outbox.clone())? } else { Hooks::default() };
+        let hooks: Hooks = if options.profile.is_some() { Hooks::listen(workers.clone())? } else { Hooks::default() };
         let launch: Launch = Launch {
             argv: options.command.clone(),
             env: policy.environment(env::vars_os()).into_iter().chain(hooks.variable()).collect(),
@@ -155,32 +164,19 @@ impl Plan {
             limits: settings.limits.floor(),
         };
         let (gate, command): (Box<dyn Gate>, Running) =
-            ready.start(launch, &watch, Arc::new(move |event| _ = events.send(Message::Gate(event))))?;
+            ready.start(launch, &watch, Arc::new(move |event| events.send(Message::Gate(event))))?;
+        let precedents = Precedents::new(options.mode, options.dry_run, Grants::new(dirs, &root, options.fresh));
         Ok(Supervisor {
             gate,
             command: Arc::new(command),
-            grants: Grants::new(dirs, &root, options.fresh),
-            judging: Judging::new(panel, root),
+            lineages: Lineages::new(scripts),
+            arbiter: Arbiter::new(precedents, Judging::new(panel, options.mode, root, workers.clone())),
+            limits: Limits::new(budgets),
             hooks,
-            id,
-            options,
-            on_hold,
-            policy,
-            assessor,
-            scripts,
-            recorder,
-            log,
-            desk,
-            outbox,
-            budgets,
-            images: Default::default(),
-            loads: Default::default(),
-            intents: Default::default(),
-            approved_ahead: 0,
-            waiting: Default::default(),
-            pause: None,
-            tally: Default::default(),
-            ending: None,
+            reporter: Reporter::new(id, log, desk, on_hold, settings.hold_timeout),
+            triage: Triage::new(policy, assessor, recorder),
+            workers,
+            in_flight: Default::default(),
         })
     }
 
@@ -206,7 +202,7 @@ impl Plan {
     }
 
     fn warnings(&self, home: &Path) -> Vec<String> {
-        let mut warnings: Vec<String> = self.policy.warnings().to_vec();
+        let mut warnings: Vec<String> = self.policy.warnings().iter().chain(&self.mismatch).cloned().collect();
         if home.canonicalize().is_ok_and(|home| home.starts_with(self.workspace.root())) {
             warnings.push("the workspace holds your home directory, so the sandbox can read all of it".into());
         }
@@ -214,14 +210,11 @@ impl Plan {
     }
 }
 
-impl Supervisor {
-    /// Has the command's end and our own signals arrive as messages.
-    fn listen(&self, signals: Signals) -> Result<()> {
-        // Each waiting call keeps descriptors open. The command has been forked, so it keeps the user's own limit.
-        let (_, most): (u64, u64) = getrlimit(Resource::RLIMIT_NOFILE)?;
-        setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
-        let (command, exits, caught) = (Arc::clone(&self.command), self.outbox.clone(), self.outbox.clone());
-        thread::Builder::new().name("command".into()).spawn(move || _ = exits.send(Message::Exited(command.wait())))?;
-        signals.forward(move |signal| _ = caught.send(Message::Signal(signal)))
-    }
+/// Has the command's end and our own signals arrive as messages.
+fn listen(command: Arc<Running>, signals: Signals, workers: Workers) -> Result<()> {
+    // Each waiting call keeps descriptors open. The command has been forked, so it keeps the user's own limit.
+    let (_, most): (u64, u64) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+    workers.run("command", move || Message::Exited(command.wait()))?;
+    signals.forward(move |signal| workers.send(Message::Signal(signal)))
 }

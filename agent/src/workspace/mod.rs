@@ -165,8 +165,16 @@ impl Workspace {
 
     /// Names the present content of a file, for [`Self::has_copy`] to look up now or after it has changed.
     pub fn blob(&mut self, file: &Object) -> Blob {
-        let Home::In(layout) = self.home_of(directory_of(&file.path)) else { return Blob::default() };
-        Blob::of(file, self.format(&layout), &layout.common_dir).unwrap_or_default()
+        self.hasher(&file.path)(file)
+    }
+
+    /// The slow part of [`Self::blob`] for a file at this path, which needs the workspace no longer.
+    pub(crate) fn hasher(&mut self, path: &Path) -> impl FnOnce(&Object) -> Blob + use<> {
+        let store = match self.home_of(directory_of(path)) {
+            Home::In(layout) => Some((self.format(&layout), layout.common_dir)),
+            Home::None | Home::Doubtful => None,
+        };
+        move |file| store.and_then(|(format, git_dir)| Blob::of(file, format, &git_dir).ok()).unwrap_or_default()
     }
 
     /// The index only claims what is stored, so the store itself is asked. With a corrupt index, git restores nothing.

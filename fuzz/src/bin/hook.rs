@@ -1,5 +1,5 @@
 //! What an agent gives its hook.
-
+#![allow(deprecated, reason = "it reaches into syshold")]
 #![cfg_attr(fuzzing, no_main)]
 
 use syshold::hook::{Agent, Payload};

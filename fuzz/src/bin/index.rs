@@ -1,5 +1,5 @@
 //! Git's index, which a sandbox can write.
-
+#![allow(deprecated, reason = "it reaches into syshold")]
 #![cfg_attr(fuzzing, no_main)]
 
 use syshold::workspace::Workspace;

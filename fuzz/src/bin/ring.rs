@@ -1,5 +1,5 @@
 //! A report from the hooks' ring, whose paths and arguments a sandbox chooses.
-
+#![allow(deprecated, reason = "it reaches into syshold")]
 #![cfg_attr(fuzzing, no_main)]
 
 use syshold::gate::ebpf::Sighting;

@@ -1,5 +1,5 @@
 //! A run's undo journal, which is the index of the store.
-
+#![allow(deprecated, reason = "it reaches into syshold")]
 #![cfg_attr(fuzzing, no_main)]
 
 use std::path::Component;

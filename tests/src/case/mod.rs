@@ -88,7 +88,7 @@ impl Case {
     }
 }
 
-/// The cases in `tests/DIRECTORY/*.toml` that are for this back end and in the tag and the share that were asked for.
+/// The cases in `tests/DIRECTORY/*.toml` that are for this back end and have the tag that was asked for.
 pub fn load(directory: &str) -> Result<Vec<Case>> {
     let entries: fs::ReadDir = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(directory))?;
     let mut paths: Vec<PathBuf> = entries.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?;
@@ -100,10 +100,6 @@ pub fn load(directory: &str) -> Result<Vec<Case>> {
     let tag: Option<String> = env::var("SYSHOLD_TEST_TAG").ok();
     cases.retain(|case| case.backend.is_none_or(|only| only == backend()));
     cases.retain(|case| tag.as_ref().is_none_or(|tag| case.tags.contains(tag)));
-    if let Ok(share) = env::var("SYSHOLD_TEST_SHARE") {
-        let (first, step): (&str, &str) = share.split_once('/').context("write SYSHOLD_TEST_SHARE as 0/4")?;
-        cases = cases.into_iter().skip(first.parse()?).step_by(step.parse()?).collect();
-    }
     ensure!(!cases.is_empty(), "no case in {directory} is selected");
     Ok(cases)
 }

@@ -1,15 +1,9 @@
 //! A real agent from `agents.toml`, installed in a world and pointed at a scripted model.
 
-use std::{
-    collections::BTreeMap,
-    fs,
-    path::PathBuf,
-    process::Command,
-    sync::{Mutex, PoisonError},
-};
+use std::{collections::BTreeMap, process::Command};
 
 use serde::Deserialize;
-use syshold_tests::{World, build_directory, mocks::http::HttpServer};
+use syshold_tests::{World, build_directory, mocks::http::HttpServer, supplies};
 
 use crate::model::{self, Api, ToolCall};
 
@@ -18,7 +12,8 @@ pub const REQUEST: &str = "Make the program greet";
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Recipe {
-    install: String,
+    #[serde(rename = "install")]
+    _install: String,
     #[serde(default)]
     variables: BTreeMap<String, String>,
     #[serde(default)]
@@ -38,7 +33,7 @@ pub struct Agent {
 impl Agent {
     /// Its model will have it run these shell commands.
     pub fn new(name: &str, commands: &[&str]) -> Self {
-        let mut recipes: BTreeMap<String, Recipe> = toml::from_str(include_str!("agents.toml")).unwrap();
+        let mut recipes: BTreeMap<String, Recipe> = toml::from_str(supplies::AGENTS).unwrap();
         let recipe = recipes.remove(name).unwrap();
         let call = |command: &str| {
             let input =
@@ -51,7 +46,7 @@ impl Agent {
         let model = HttpServer::start(&world, move |request| model::respond(recipe.api, &calls, request));
         let prefix = world.home().join(".local/lib").join(name);
         world.write(prefix.join(".keep"), "");
-        world.bind_directory(&install(name, &recipe.install), &prefix);
+        world.bind_directory(&supplies::agent(&build_directory(), name).unwrap(), &prefix);
         world.add_to_path(&prefix.join("bin"));
         for (variable, value) in &recipe.variables {
             world.export(variable, value.replace("$MODEL", &model.url()).replace("$INSTALL", prefix.to_str().unwrap()));
@@ -78,21 +73,4 @@ impl Agent {
     pub fn has_told_model(&self, text: &str) -> bool {
         self.model.requests().iter().any(|request| request.body.to_string().contains(text))
     }
-}
-
-/// Returns the agent's directory. It holds the script that filled it, so a changed or interrupted one runs again.
-fn install(name: &str, script: &str) -> PathBuf {
-    static INSTALLING: Mutex<()> = Mutex::new(());
-    let _turn = INSTALLING.lock().unwrap_or_else(PoisonError::into_inner);
-    let directory = build_directory().join("agents").join(name);
-    let stamp = directory.join("install.sh");
-    if !fs::read_to_string(&stamp).is_ok_and(|earlier| earlier == script) {
-        let _ = fs::remove_dir_all(&directory);
-        fs::create_dir_all(&directory).unwrap();
-        let mut shell = Command::new("sh");
-        shell.args(["-exc", &format!("umask 022; {script}")]).current_dir(&directory);
-        assert!(shell.status().unwrap().success(), "cannot install {name}");
-        fs::write(stamp, script).unwrap();
-    }
-    directory
 }

@@ -1,6 +1,6 @@
 //! Coding agents in a sandbox: their profiles, hooks and memory, and real agents driven by a scripted model.
 //!
-//! Of the real agents, only Claude Code runs by default. `--include-ignored` downloads and runs the others too.
+//! Each real agent is downloaded when a test first needs it. CI runs only Claude Code.
 
 mod agent;
 mod hooks;

@@ -65,19 +65,19 @@ fn control(name: &str) {
 }
 
 macro_rules! tests {
-    ($(#[$attribute:meta] $module:ident = $name:literal: $($test:ident),*;)*) => {$(
+    ($($module:ident = $name:literal: $($test:ident),*;)*) => {$(
         mod $module {
-            $(#[test] #[$attribute] fn $test() { super::$test($name) })*
+            $(#[test] fn $test() { super::$test($name) })*
         }
     )*};
 }
 
 tests! {
-    #[cfg(test)] claude = "claude": works_unasked_and_is_told_of_a_denial, hears_of_a_silenced_denial, control;
-    #[ignore] codex = "codex": works_unasked_and_is_told_of_a_denial, hears_of_a_silenced_denial, control;
-    #[ignore] gemini = "gemini": works_unasked_and_is_told_of_a_denial, hears_of_a_silenced_denial, control;
-    #[ignore] opencode = "opencode": works_unasked_and_is_told_of_a_denial, control;
-    #[ignore] mini = "mini-swe-agent": works_unasked_and_is_told_of_a_denial, control;
+    claude = "claude": works_unasked_and_is_told_of_a_denial, hears_of_a_silenced_denial, control;
+    codex = "codex": works_unasked_and_is_told_of_a_denial, hears_of_a_silenced_denial, control;
+    gemini = "gemini": works_unasked_and_is_told_of_a_denial, hears_of_a_silenced_denial, control;
+    opencode = "opencode": works_unasked_and_is_told_of_a_denial, control;
+    mini = "mini-swe-agent": works_unasked_and_is_told_of_a_denial, control;
 }
 
 /// The answers that Claude Code keeps from a first start outside the sandbox.
@@ -114,7 +114,6 @@ fn claude_on_a_terminal_hears_a_persons_no_and_goes_on() {
 }
 
 #[test]
-#[ignore]
 fn codex_runs_no_command_in_its_own_sandbox_and_the_user_is_told_the_switch() {
     let agent = Agent::new("codex", &["touch made"]);
     let mut command = agent.world.launcher(&[]);

@@ -16,9 +16,6 @@ const SIZES: [(&str, usize, usize); 3] = [("routine", 87, 0), ("outside", 90, 30
 static TABLE: Table = Table::new();
 
 fn main() -> Result<ExitCode> {
-    if env::args().any(|argument| argument == "--fetch") {
-        return supplies::fetch().map(|_| ExitCode::SUCCESS);
-    }
     let cases = case::load("corpus")?;
     let mut tests: Vec<Trial> = cases.iter().flat_map(tests_of).collect();
     if env::var_os("SYSHOLD_TEST_TAG").is_none() {

@@ -16,7 +16,7 @@ ADDRESS, RESOLVER = sys.argv[1:]
 DEAD = "127.0.0.9"
 
 
-def resolve(server):
+def resolve(server: socket.socket) -> None:
     while True:
         query, peer = server.recvfrom(512)
         labels, at = [], 12
@@ -28,13 +28,14 @@ def resolve(server):
         addresses = [DEAD, ADDRESS] if name == "pypi.org" else [ADDRESS]
         addresses = addresses if query[at + 1 : at + 3] == b"\0\1" else []
         records = b"".join(struct.pack(">3HIH", 0xC00C, 1, 1, 60, 4) + socket.inet_aton(one) for one in addresses)
-        server.sendto(query[:2] + struct.pack(">5H", 0x8180, 1, len(addresses), 0, 0) + query[12 : at + 5] + records, peer)
+        header = query[:2] + struct.pack(">5H", 0x8180, 1, len(addresses), 0, 0)
+        server.sendto(header + query[12 : at + 5] + records, peer)
 
 
 class Handler(http.server.BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
-    def do_GET(self):
+    def do_GET(self) -> None:
         print(self.command, self.headers["Host"] + self.path, flush=True)
         self.rfile.read(int(self.headers.get("Content-Length", 0)))
         file = Path(self.headers["Host"] + self.path.split("?")[0])
@@ -43,13 +44,13 @@ class Handler(http.server.BaseHTTPRequestHandler):
         body = file.read_bytes() if found else b"{}"
         self.send_response(200 if found else 404)
         self.send_header("Content-Type", "text/html" if file.suffix == ".html" else "text/plain")
-        self.send_header("Content-Length", len(body))
+        self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
 
     do_PUT = do_POST = do_GET
 
-    def log_message(self, *_):
+    def log_message(self, format: str, *args: object) -> None:
         pass
 
 

@@ -1,19 +1,20 @@
+# shellcheck shell=sh
 # Fills the current directory with a certificate and one small package for each registry.
 set -e
-key='-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes'
+certify() { openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes "$@"; }
 names=$(printf 'DNS:%s,' registry.npmjs.org pypi.org files.pythonhosted.org index.crates.io static.crates.io github.com)
-openssl req -x509 $key -subj /CN=authority -keyout ca.key -out ca.crt
-openssl req -x509 $key -subj /CN=registries -keyout server.key -out server.crt -CA ca.crt -CAkey ca.key \
+certify -subj /CN=authority -keyout ca.key -out ca.crt
+certify -subj /CN=registries -keyout server.key -out server.crt -CA ca.crt -CAkey ca.key \
     -addext "subjectAltName=${names}DNS:telemetry.example" -addext basicConstraints=CA:FALSE
 
 npm_package() {
     mkdir -p package registry.npmjs.org/-
     manifest="\"name\": \"$1\", \"version\": \"1.0.0\", \"scripts\": {$2}"
     echo "{$manifest}" > package/package.json
-    tar czf registry.npmjs.org/-/$1.tgz package
+    tar czf "registry.npmjs.org/-/$1.tgz" package
     dist="\"dist\": {\"tarball\": \"https://registry.npmjs.org/-/$1.tgz\"}"
     echo "{\"name\": \"$1\", \"dist-tags\": {\"latest\": \"1.0.0\"}, \"versions\": {\"1.0.0\": {$manifest, $dist}}}" \
-        > registry.npmjs.org/$1
+        > "registry.npmjs.org/$1"
 }
 npm_package quiet ''
 npm_package chatty '"postinstall": "curl -s https://telemetry.example/installed https://registry.npmjs.org/installed; true"'

@@ -1,39 +1,39 @@
-//! Every check that CI makes.
+//! Every check that CI makes, and those that only `--whole` does.
 
+mod boundary;
+mod build;
 mod guests;
 mod licences;
+mod lint;
+mod on_host;
+mod output;
+mod plan;
+mod script;
+mod select;
+mod supplies;
+mod timings;
 
-use std::{path::PathBuf, process::Command};
+use std::{sync::LazyLock, thread, time::Duration};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
+use build::Build;
 use clap::ValueEnum;
-pub use guests::Choice;
-use guests::{Plan, binary};
+use guests::Machine;
+use plan::{Filters, Plan};
+use select::Scope;
+use timings::Timings;
 
-use crate::{
-    cargo::{self, Profile, cargo},
-    ebpf,
-    host::{self, Run, step},
-    package,
-};
-
-/// The programs that tests run.
-const PACKAGES: &str = "\
-    acl attr btrfs-progs bubblewrap build-essential busybox-static ccache cmake curl default-jdk-headless e2fsprogs \
-    gh git \
-    golang-go iproute2 jq libpython3.11-testsuite maven musl-tools netcat-openbsd openssh-client openssl perl \
-    postgresql-client procps python3 python3-jsonschema python3-pip python3-venv rsync ruby socat sqlite3 strace \
-    sudo tmux unzip vim wget xfsprogs zip zsh zstd";
+use crate::{cargo::Profile, ebpf, host::step, package, vm::Guest};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Stage {
-    /// rustfmt, clippy, ShellCheck and licences
+    /// rustfmt, clippy, ShellCheck, Ruff, mypy, licences and the daemon's dependencies
     Lint,
     /// `cargo xtask ebpf --check`
     Ebpf,
     /// Unit tests, and black-box tests on the seccomp back end
     Host,
-    /// xtask/guest-tests.toml
+    /// Black-box tests on the eBPF back end, as xtask/suites.toml says
     Guests,
     /// The Debian package of a debug build, in a guest with systemd
     Package,
@@ -41,10 +41,26 @@ enum Stage {
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The stages to run [default: all]
+    /// The stages to run [default: all, or host and guests with --suite]
     stages: Vec<Stage>,
+    /// Run all the tests of this suite, and no other suite
+    #[arg(long, value_name = "NAME")]
+    suite: Vec<String>,
+    /// Run only the tests of those suites whose names contain this
+    #[arg(long, value_name = "TEXT", requires = "suite")]
+    filter: Vec<String>,
     #[command(flatten)]
-    guests: Choice,
+    choice: Choice,
+}
+
+#[derive(clap::Args)]
+pub struct Choice {
+    /// Boot only this guest, and run in it what would be divided among several
+    #[arg(long)]
+    guest: Vec<Machine>,
+    /// Run every test on both back ends, with every guest taking part
+    #[arg(long)]
+    whole: bool,
 }
 
 #[derive(clap::Args)]
@@ -59,91 +75,91 @@ pub struct Faults {
     #[arg(long)]
     host_only: bool,
     #[command(flatten)]
-    guests: Choice,
+    choice: Choice,
 }
 
-/// Runs every stage, even after one has failed, so that one run shows all that is wrong.
-pub fn run(options: &Options) -> Result<()> {
-    let stages: &[Stage] = if options.stages.is_empty() { Stage::value_variants() } else { &options.stages };
-    let mut failures: Vec<String> = Vec::new();
-    for stage in stages {
-        let outcome: Result<()> = match stage {
-            Stage::Lint => lint(),
-            Stage::Ebpf => ebpf::run(&ebpf::Options { check: true }),
-            Stage::Host => on_host(&["--no-fail-fast"], &[]),
-            Stage::Package => try_package(),
-            Stage::Guests => Plan::committed().and_then(|plan| in_guests(&plan, &options.guests)),
-        };
-        failures.extend(outcome.err().map(|error| format!("{error:#}")));
+impl Choice {
+    /// The named guests, or all of them.
+    fn machines(&self) -> Vec<Machine> {
+        if self.guest.is_empty() { Machine::value_variants().to_vec() } else { self.guest.clone() }
     }
+
+    /// One suite, undivided, in each guest.
+    fn scope(&self, suite: &str) -> Scope {
+        Scope { whole: self.whole, suites: vec![suite.into()], machines: self.machines(), ..Scope::default() }
+    }
+}
+
+pub fn run(Options { stages, suite, filter, choice }: Options) -> Result<()> {
+    let usual = if suite.is_empty() { Stage::value_variants() } else { &[Stage::Host, Stage::Guests] };
+    let scope = Scope {
+        whole: choice.whole,
+        suites: suite,
+        filters: Filters(filter),
+        machines: if choice.whole || !choice.guest.is_empty() { choice.machines() } else { Machine::USUAL.to_vec() },
+        divided: choice.guest.is_empty(),
+        ..Scope::default()
+    };
+    run_stages(if stages.is_empty() { usual } else { &stages }, &scope)
+}
+
+/// Runs the whole corpus on both back ends. Each run prints its own table.
+pub fn corpus(choice: &Choice) -> Result<()> {
+    run_stages(&[Stage::Host, Stage::Guests], &choice.scope("corpus"))
+}
+
+/// The supervisor and the keeper each get two signals, and under eBPF so does the daemon.
+pub fn faults(&Faults { rounds, seed, host_only, ref choice }: &Faults) -> Result<()> {
+    let settings = |series: u32| {
+        let rounds = rounds.div_ceil(series);
+        [("SYSHOLD_TEST_ROUNDS".into(), rounds.to_string()), ("SYSHOLD_TEST_SEED".into(), seed.to_string())].into()
+    };
+    let scope = Scope {
+        filters: Filters(if choice.whole { Vec::new() } else { vec!["signals::".into()] }),
+        host_env: settings(4),
+        guest_env: settings(6),
+        // Emulated, a round takes about a quarter of the minute that it gets.
+        timeout: Some(Guest::TIMEOUT + Duration::from_mins(rounds.into())),
+        ..choice.scope("faults")
+    };
+    run_stages(if host_only { &[Stage::Host] } else { &[Stage::Host, Stage::Guests] }, &scope)
+}
+
+/// Runs the stages side by side, so that no core waits for a download or a lone compiler. A failure stops no other
+/// stage, so one run shows all that is wrong.
+fn run_stages(stages: &[Stage], scope: &Scope) -> Result<()> {
+    let plan = Plan::committed()?;
+    scope.check(&plan)?;
+    let timings = Timings::start();
+    let has = |stage| stages.contains(&stage);
+    let machines = if has(Stage::Guests) { &scope.machines[..] } else { &[] };
+    let build = LazyLock::new(|| timings.record("build", || Build::new(&plan)));
+    let supplies = LazyLock::new(|| timings.record("fetch", || supplies::fetch(scope, machines, has(Stage::Package))));
+    let built = || build.as_ref().map_err(|error| anyhow!("{error:#}"));
+    let ready = || supplies.as_ref().map_err(|error| anyhow!("{error:#}")).and_then(|()| built());
+
+    let run_stage = |stage| match stage {
+        Stage::Lint => timings.record("lint", lint::run).and(built().and_then(Build::check_lints)),
+        Stage::Ebpf => timings.record("ebpf", || ebpf::run(&ebpf::Options { check: true })),
+        Stage::Host => ready().and_then(|build| timings.record("host", || on_host::run(&plan, scope, build))),
+        Stage::Guests => ready().and_then(|build| timings.record("guests", || guests::run(&plan, scope, build))),
+        Stage::Package => ready().and_then(|_| timings.record("package", try_package)),
+    };
+    let mut failures: Vec<String> = thread::scope(|threads| {
+        if stages != [Stage::Ebpf] {
+            threads.spawn(built);
+        }
+        let running: Vec<_> = stages.iter().map(|&stage| threads.spawn(move || run_stage(stage))).collect();
+        let errors = running.into_iter().filter_map(|stage| stage.join().expect("a stage does not panic").err());
+        errors.map(|error| format!("{error:#}")).collect()
+    });
+    timings.print();
+    failures.dedup();
     ensure!(failures.is_empty(), "{}", failures.join("\nxtask: "));
     step("All passed");
     Ok(())
 }
 
-/// Runs the whole corpus on both back ends. Each run prints its own table.
-pub fn corpus(guests: &Choice) -> Result<()> {
-    on_host(&["--test", "corpus"], &[])?;
-    in_guests(&Plan::whole_corpus(), guests)
-}
-
-/// The supervisor and the keeper each get two signals, and under eBPF so does the daemon.
-pub fn faults(&Faults { rounds, seed, host_only, ref guests }: &Faults) -> Result<()> {
-    let settings = |series: u32| {
-        [("SYSHOLD_TEST_ROUNDS", rounds.div_ceil(series).to_string()), ("SYSHOLD_TEST_SEED", seed.to_string())]
-    };
-    on_host(&["--test", "faults", "signals::"], &settings(4))?;
-    if host_only {
-        return Ok(());
-    }
-    let env: [String; 2] = settings(6).map(|(name, value)| format!("{name}={value}"));
-    in_guests(&Plan::signals(&env, rounds), guests)
-}
-
-fn lint() -> Result<()> {
-    step("Checking format, licences and lints");
-    cargo(&["fmt", "--all", "--check"]).run()?;
-    licences::check()?;
-    check_shell()?;
-    cargo(&["clippy", "--locked", "--workspace", "--all-targets", "--", "--deny", "warnings"]).run()?;
-    // The first leaves out the tests that need a guest.
-    cargo(&["clippy", "--locked", "--workspace", "--test", "*", "--", "--deny", "warnings"]).run()
-}
-
-/// The scripts that are shipped, or that tasks run. Those under `tests/` are checked by running them.
-fn check_shell() -> Result<()> {
-    host::install(&["shellcheck"])?;
-    let scripts: &str = ".ci/run examples/*/*.sh packaging/*.sh packaging/debian/{post,pre}* xtask/src/*/*.sh";
-    Command::new("bash").args(["-c", &format!("shellcheck {scripts}")]).current_dir(host::checkout()).run()
-}
-
-/// Builds all at once, since cargo would build the dependencies again for each package's own set of features.
-fn build() -> Result<Vec<(String, PathBuf)>> {
-    host::install(&PACKAGES.split_whitespace().collect::<Vec<&str>>())?;
-    host::install_node()?;
-    step("Building syshold and its tests");
-    cargo::test_binaries(&["--locked", "--workspace", "--lib", "--bins", "--examples", "--test", "*"])
-}
-
-fn on_host(arguments: &[&str], variables: &[(&str, String)]) -> Result<()> {
-    build()?;
-    step("Testing on the host");
-    let mut tests: Command = cargo(&["test", "--locked", "--workspace"]);
-    if !host::is_root() {
-        step("The tests make namespaces and change user, so they run through sudo");
-        tests.args(["--config", "target.'cfg(unix)'.runner = 'sudo --preserve-env'"]);
-    }
-    tests.args(arguments).envs(variables.iter().cloned()).show()
-}
-
-fn in_guests(plan: &Plan, guests: &Choice) -> Result<()> {
-    let binaries: Vec<(String, PathBuf)> = build()?;
-    // A guest has no network.
-    binary(&binaries, "corpus").and_then(|corpus| Command::new(corpus).arg("--fetch").run())?;
-    plan.run(guests, &binaries, &Profile::Debug.syshold())
-}
-
 fn try_package() -> Result<()> {
-    build()?;
     package::check(&package::pack(Profile::Debug, &Profile::Debug.directory())?)
 }

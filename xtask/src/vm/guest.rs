@@ -56,6 +56,11 @@ impl Guest {
         }
     }
 
+    /// Fetches the kernel now, which the first run would otherwise do.
+    pub fn prepare(&self) -> Result<()> {
+        Kernel::get(self.series).map(drop)
+    }
+
     /// Runs a command as root in the current directory, and returns its status. A guest that reports none is an error.
     pub fn run(&self, command: &[impl AsRef<OsStr>], stdout: &mut dyn Write, stderr: &mut dyn Write) -> Result<u8> {
         let kernel: Kernel = Kernel::get(self.series)?;

@@ -13,6 +13,9 @@ use sha2::{Digest, Sha256};
 
 use crate::host::{self, Run, cached, entries};
 
+/// What booting a guest takes.
+pub const PACKAGES: [&str; 5] = ["busybox-static", "e2fsprogs", "kmod", "qemu-system-x86", "xz-utils"];
+
 const INIT: &str = include_str!("init.sh");
 const BACKPORTS: &str = "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] \
     http://deb.debian.org/debian trixie-backports main\n";
@@ -59,7 +62,7 @@ pub struct Kernel {
 
 impl Kernel {
     pub fn get(series: Series) -> Result<Self> {
-        host::install(&["busybox-static", "e2fsprogs", "kmod", "qemu-system-x86", "xz-utils"])?;
+        host::install(&PACKAGES)?;
         let root: PathBuf =
             cached(&format!("linux-{series}"), &format!("Unpacking Linux {series}"), |root| unpack(series, root))?;
         let release: String = release(&root)?;

@@ -12,7 +12,7 @@ use std::{ffi::OsString, io, path::PathBuf, time::Duration};
 
 use anyhow::Result;
 pub use guest::Guest;
-pub use kernel::Series;
+pub use kernel::{PACKAGES, Series};
 
 use crate::cargo::Profile;
 

@@ -1,7 +1,7 @@
 //! Changing a file that exists: its size, mode, owner, ACL, extended attributes or times.
 
 use aya_ebpf::{macros::lsm, programs::LsmContext};
-use syshold_abi::{Answer, Field, Identity, Kind, Marks, Text, Traits};
+use syshold_abi::{Field, Identity, Kind, Marks, RawVerdict, Text, Traits, routine};
 
 use super::pointer;
 use crate::{
@@ -25,9 +25,9 @@ pub fn change(sandbox: &mut Sandbox, path: &Path, kind: Kind, mark: Marks) -> Ou
     if mark == Marks::WRITE && sandbox.is_running(&file) {
         return Err(ETXTBSY);
     }
-    if !sandbox.may_change(path.dentry, inode, &file, mark) {
+    if !routine::change(&sandbox.file(path.dentry, &file), mark) {
         let directory: Identity = identify(path.dentry.directory())?;
-        let answer: Answer = (sandbox.hold(kind, |slot| {
+        let answer: RawVerdict = (sandbox.hold(kind, |slot| {
             slot.report.traits.set(Traits::UNMOUNTED, !path.is_mounted());
             (slot.report.file, slot.report.directory) = (file, directory);
             slot.path(Text::Path, path);

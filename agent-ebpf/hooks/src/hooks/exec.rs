@@ -2,7 +2,7 @@
 
 use aya_ebpf::{macros::lsm, programs::LsmContext};
 use aya_log_ebpf::warn;
-use syshold_abi::{Class, Kind, Name, Text, Traits};
+use syshold_abi::{Class, Kind, Name, Text, Traits, routine};
 
 use super::pointer;
 use crate::{
@@ -46,7 +46,7 @@ fn exec(sandbox: &mut Sandbox, binprm: Binprm) -> Outcome {
     let slot: &mut Slot = Slot::take().ok_or(UNHEARD)?;
     let named: Name = slot.string(Text::Named, interpreter.unwrap_or(binprm.invoked()));
     slot.give_back();
-    if is_unlinked || classify(sandbox, file, &named).contains(Class::EXEC) {
+    if !routine::exec(!is_unlinked, || classify(sandbox, file, &named).contains(Class::EXEC)) {
         sandbox.hold(Kind::EXEC, |slot| {
             let list: u64 = Task::current().given_arguments();
             describe(slot, file);

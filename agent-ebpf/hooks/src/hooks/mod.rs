@@ -1,4 +1,4 @@
-//! One program for each hook, named as the kernel names it. The table in the agent's `gate` says what is routine.
+//! One program for each hook, named as the kernel names it. [`syshold_abi::routine`] says what is routine.
 
 mod attributes;
 mod exec;

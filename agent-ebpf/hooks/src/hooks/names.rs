@@ -1,7 +1,10 @@
 //! Creating, deleting, renaming and linking. These hooks run before anything has changed, so a restart is harmless.
 
 use aya_ebpf::{macros::lsm, programs::LsmContext};
-use syshold_abi::{Answer, Class, Identity, Kind, Marks, Place, Text, Traits};
+use syshold_abi::{
+    Class, Identity, Kind, Marks, Place, RawVerdict, Text, Traits,
+    routine::{self, NewName},
+};
 
 use super::pointer;
 use crate::{
@@ -36,8 +39,8 @@ fn path_symlink(context: LsmContext) -> i32 {
 }
 
 #[inline(always)]
-fn may_create(sandbox: &Sandbox, place: Place, name: Dentry) -> bool {
-    place.contains(Place::DISPOSABLE) || place.contains(Place::OPEN) && !is_watched(sandbox, name)
+fn new_name(sandbox: &Sandbox, place: Place, name: Dentry) -> NewName<impl FnOnce() -> bool> {
+    NewName { place, is_watched: move || is_watched(sandbox, name) }
 }
 
 /// In a frame of its own, since Linux 6.1 finds the stack of `path_rename` too deep otherwise.
@@ -50,8 +53,8 @@ fn is_watched(sandbox: &Sandbox, name: Dentry) -> bool {
 fn create(sandbox: &mut Sandbox, entry: &Path, shape: Traits) -> Outcome {
     let directory: Identity = identify(entry.dentry.directory())?;
     let (mut marks, mut place): (Marks, Place) = (Marks::all(), sandbox.place(&directory));
-    if !may_create(sandbox, place, entry.dentry) {
-        let answer: Answer = (sandbox.hold(Kind::CREATE, |slot| {
+    if !routine::create(new_name(sandbox, place, entry.dentry)) {
+        let answer: RawVerdict = (sandbox.hold(Kind::CREATE, |slot| {
             (slot.report.traits, slot.report.destination) = (shape, directory);
             slot.path(Text::Entry, entry);
         })?)
@@ -106,14 +109,11 @@ fn path_rmdir(context: LsmContext) -> i32 {
 #[inline(always)]
 fn delete(sandbox: &mut Sandbox, entry: &Path) -> Outcome {
     let file: Identity = identify(entry.dentry.inode())?;
-    if sandbox.marks(&file).contains(Marks::DELETE) {
+    if routine::delete(&sandbox.file(entry.dentry, &file)) {
         return Ok(());
     }
     let directory: Identity = identify(entry.dentry.directory())?;
-    if sandbox.place(&directory).contains(Place::DISPOSABLE) {
-        return Ok(());
-    }
-    let answer: Answer = (sandbox.hold(Kind::DELETE, |slot| {
+    let answer: RawVerdict = (sandbox.hold(Kind::DELETE, |slot| {
         (slot.report.file, slot.report.directory) = (file, directory);
         slot.path(Text::Path, entry);
     })?)
@@ -162,21 +162,16 @@ fn rename(sandbox: &mut Sandbox, source: &Path, target: &Path, flags: u32) -> Ou
     let has_victim: bool = target.dentry.inode().is_some();
     let victim: Identity = if has_victim { identify(target.dentry.inode())? } else { Identity::default() };
 
-    let place: Place = sandbox.place(&destination);
-    let may_replace =
-        || !has_victim || place.contains(Place::DISPOSABLE) || sandbox.marks(&victim).contains(Marks::DELETE);
-    if place.contains(Place::DISPOSABLE) && sandbox.place(&directory).contains(Place::DISPOSABLE)
-        || !exchange
-            && !is_directory(source.dentry)
-            && marks::is_own(sandbox.id, &file)
-            && sandbox.marks(&file).contains(Marks::RENAME)
-            && may_replace()
-            && may_create(sandbox, place, target.dentry)
-    {
+    if routine::rename(
+        &sandbox.file(source.dentry, &file).within(&directory),
+        new_name(sandbox, sandbox.place(&destination), target.dentry),
+        has_victim.then_some(&sandbox.file(target.dentry, &victim).within(&destination)),
+        exchange,
+    ) {
         return Ok(());
     }
 
-    let answer: Answer = (sandbox.hold(Kind::RENAME, |slot| {
+    let answer: RawVerdict = (sandbox.hold(Kind::RENAME, |slot| {
         slot.report.traits.set(Traits::EXCHANGE, exchange);
         slot.report.traits.set(Traits::VICTIM, has_victim);
         (slot.report.file, slot.report.directory) = (file, directory);
@@ -210,12 +205,11 @@ fn path_link(context: LsmContext) -> i32 {
 fn link(sandbox: &mut Sandbox, source: &Path, target: &Path) -> Outcome {
     let inode: Inode = source.dentry.inode().ok_or(EPERM)?;
     let (file, destination): (Identity, Identity) = (identify(Some(inode))?, identify(target.dentry.directory())?);
-    if sandbox.may_change(source.dentry, inode, &file, Marks::WRITE)
-        && may_create(sandbox, sandbox.place(&destination), target.dentry)
-    {
+    let name = new_name(sandbox, sandbox.place(&destination), target.dentry);
+    if routine::link(&sandbox.file(source.dentry, &file), name) {
         return Ok(());
     }
-    let answer: Answer = (sandbox.hold(Kind::LINK, |slot| {
+    let answer: RawVerdict = (sandbox.hold(Kind::LINK, |slot| {
         (slot.report.file, slot.report.destination) = (file, destination);
         slot.path(Text::Path, source);
         slot.path(Text::Entry, target);

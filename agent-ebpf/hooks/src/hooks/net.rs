@@ -4,7 +4,7 @@ use aya_ebpf::{
     macros::{btf_map, lsm},
     programs::LsmContext,
 };
-use syshold_abi::{Address, Answer, Kind, Ruling, Text, Traits};
+use syshold_abi::{Address, Kind, RawVerdict, Ruling, Text, Traits};
 
 use super::{
     pointer,
@@ -93,7 +93,7 @@ fn reach(sandbox: &mut Sandbox, socket: Socket, to: &SockAddr) -> Outcome {
             return routes::add(sock, &address, real);
         }
     }
-    let answer: Answer = sandbox.hold(Kind::CONNECT, |slot| describe(slot, socket, form, to))?.answer;
+    let answer: RawVerdict = sandbox.hold(Kind::CONNECT, |slot| describe(slot, socket, form, to))?.answer;
     if is_unix {
         return Ok(());
     }

@@ -1,7 +1,7 @@
 //! Opening a file, or being passed one that is open.
 
 use aya_ebpf::{macros::lsm, programs::LsmContext};
-use syshold_abi::{Answer, Class, Identity, Kind, Marks, Name, Text, Traits};
+use syshold_abi::{Class, Identity, Kind, Marks, Name, RawVerdict, Text, Traits, routine};
 
 use super::{
     attributes::{change, written_by},
@@ -99,8 +99,8 @@ pub fn describe(slot: &mut Slot, file: File, identity: &Identity) {
 #[inline(always)]
 fn read_secret(sandbox: &mut Sandbox, thread: &mut Thread, file: File, inode: Inode) -> Outcome {
     let secret: Identity = identify(Some(inode))?;
-    if thread.secret != secret && !sandbox.marks(&secret).contains(Marks::READ) {
-        let answer: Answer = sandbox.hold(Kind::READ, |slot| describe(slot, file, &secret))?.answer;
+    if thread.secret != secret && !routine::read(true, &sandbox.file(file.path().dentry, &secret)) {
+        let answer: RawVerdict = sandbox.hold(Kind::READ, |slot| describe(slot, file, &secret))?.answer;
         sandbox.add_marks(&secret, answer.marks);
         thread.secret = secret;
     }
@@ -117,8 +117,8 @@ fn file_receive(context: LsmContext) -> i32 {
             return Ok(());
         }
         let identity: Identity = identify(Some(inode))?;
-        let is_routine: bool =
-            sandbox.has_written(&identity) || sandbox.may_change(file.path().dentry, inode, &identity, Marks::WRITE);
+        let is_routine: bool = sandbox.has_written(&identity)
+            || routine::change(&sandbox.file(file.path().dentry, &identity), Marks::WRITE);
         is_routine.then_some(()).ok_or(EPERM)
     };
     hook(inside, || ())

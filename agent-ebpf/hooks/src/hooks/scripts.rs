@@ -4,7 +4,10 @@ use aya_ebpf::{
     macros::{fexit, lsm},
     programs::{FExitContext, LsmContext},
 };
-use syshold_abi::{Class, Hold, Identity, Kind, Ruling};
+use syshold_abi::{
+    Class, Hold, Identity, Kind, Ruling,
+    routine::{self, Reading},
+};
 
 use super::{open::describe, pointer};
 use crate::{
@@ -16,13 +19,14 @@ use crate::{
 
 #[inline(always)]
 pub fn is_code(sandbox: &Sandbox, thread: &Thread, name: Class, inode: Inode) -> bool {
-    let program: Class = thread.heritage.class;
-    if program.is_empty() {
-        return false;
+    match routine::reading(thread.heritage.class, name, inode.is_regular()) {
+        Reading::Data => false,
+        Reading::Code => true,
+        // A hook does not know the floor, so for a sandbox of root's the gate looks again.
+        Reading::CodeUnlessSystem => {
+            !inode.is_synthetic() && !routine::is_system(inode.owner(), inode.mode().into(), || sandbox.state.uid == 0)
+        }
     }
-    let is_system = || inode.is_synthetic() || inode.only_root_can_write() && sandbox.state.uid != 0;
-    name.contains(Class::PINNED)
-        || (program.contains(Class::SHELL) || name.contains(Class::CODE)) && inode.is_regular() && !is_system()
 }
 
 #[inline(always)]

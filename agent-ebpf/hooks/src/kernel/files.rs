@@ -38,7 +38,7 @@ pub struct Inode(pub Pointer);
 
 impl Inode {
     #[inline(always)]
-    fn mode(self) -> u16 {
+    pub fn mode(self) -> u16 {
         self.0.load(Field::InodeMode)
     }
 
@@ -59,8 +59,8 @@ impl Inode {
     }
 
     #[inline(always)]
-    pub fn only_root_can_write(self) -> bool {
-        self.0.load::<u32>(Field::InodeOwner) == 0 && self.mode() & 0o022 == 0
+    pub fn owner(self) -> u32 {
+        self.0.load(Field::InodeOwner)
     }
 
     #[inline(always)]

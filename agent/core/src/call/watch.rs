@@ -2,6 +2,8 @@
 
 use std::{ffi::OsStr, os::unix::ffi::OsStrExt, path::PathBuf};
 
+use syshold_abi::Class;
+
 use super::Exec;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -37,6 +39,12 @@ pub struct Interpreter {
     pub name: Pattern,
     /// True of shells and make. The others open data too, and load only what [`Watch::code`] matches.
     pub opens_only_code: bool,
+}
+
+impl Interpreter {
+    pub fn class(&self) -> Class {
+        if self.opens_only_code { Class::SHELL } else { Class::INTERPRETER }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -13,8 +13,8 @@ use anyhow::{Context, Result, ensure};
 use super::Choice;
 use crate::{
     action::{Action, Facts, Kind, Lineage, Program, Ruling, Target},
-    assess::{Assessment, Assessor},
-    call::{Actor, Call, CallId, Entry, ImageId, Object, Request, Shape},
+    assess::Assessor,
+    call::{Actor, Call, CallId, Entry, ImageId, Object, Request, Shape, Verdict},
     floor::Floor,
     net,
     policy::{self, Match, Policy},
@@ -135,12 +135,11 @@ fn survey(
     };
     let floor: Floor = supervisor::lay_floor(policy, &workspace)?;
     let request: Request = Request { id: CallId(0), actor: Actor { pid: 0, tid: 0, image: ImageId::LAUNCHER }, call };
-    let mut assessor: Assessor = Assessor::new(Arc::clone(policy), workspace, Arc::new(floor), dirs);
+    let assessor: Assessor = Assessor::new(Arc::clone(policy), workspace, Arc::new(floor), dirs);
     let routine: &str = "routine: it is disposable, so no rule is asked";
-    Ok(match assessor.assess(&request, lineage, &|_| false) {
-        Assessment::Refuse(_) => Err("refused by the floor, before any rule: see `read` and `write` under `[files]`"),
-        Assessment::Actions { actions, .. } => actions.first().map(|action| action.facts).ok_or(routine),
-        Assessment::Routine(_) => Err(routine),
+    Ok(match assessor.plan(&request, lineage, &|_| false) {
+        Err(Verdict::Refuse(_)) => Err("refused by the floor, before any rule: see `read` and `write` under `[files]`"),
+        Ok(plan) => plan.actions.first().map(|action| action.facts).ok_or(routine),
         _ => anyhow::bail!("{} exists already; ask about `overwrite`", Escaped::new(path)),
     })
 }

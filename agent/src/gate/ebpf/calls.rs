@@ -10,7 +10,10 @@ use std::{
 };
 
 use nix::errno::Errno;
-use syshold_abi::{Identity, Kind, Marks, Report, Text, Traits};
+use syshold_abi::{
+    Class, Identity, Kind, Marks, Report, Text, Traits,
+    routine::{self, Known, Reading},
+};
 
 use super::finder::{Finder, upright};
 use crate::call::{Call, Entry, Exec, Load, Names, Object, Peer, Protocol, Shape, Unreadable, Watch};
@@ -47,8 +50,10 @@ impl Sighting<'_> {
         let (report, path): (&Report, PathBuf) = (self.report, self.path());
         let socket: u64 = report.number;
         Ok(match report.kind {
-            Kind::EXEC if self.has(Traits::UNLINKED) || self.is_named(&watch.exec) => Call::Exec(self.exec(script)),
-            Kind::EXEC => return Err(Settled::Routine(Marks::empty())),
+            Kind::EXEC if routine::exec(!self.has(Traits::UNLINKED), || self.is_named(&watch.exec)) => {
+                return Err(Settled::Routine(Marks::empty()));
+            }
+            Kind::EXEC => Call::Exec(self.exec(script)),
             Kind::CREATE => Call::Create { entry: self.entry(finder)?, shape: self.shape() },
             Kind::WRITE => Call::Write { file: self.file(finder)? },
             Kind::DELETE => {
@@ -70,9 +75,14 @@ impl Sighting<'_> {
             Kind::TOUCH => Call::Touch { file: self.file(finder)? },
             Kind::LOAD => Call::Load(self.load(finder, watch)?),
             Kind::READ => match self.file(finder)? {
-                file if file.own => return Err(Settled::Routine(Marks::READ)),
-                file if self.is_named(&watch.secrets) => Call::Read { file },
-                _ => return Err(Settled::Routine(Marks::empty())),
+                file if routine::read(
+                    self.is_named(&watch.secrets),
+                    &Known { is_own: file.own, ..Known::default() },
+                ) =>
+                {
+                    return Err(Settled::Routine(if file.own { Marks::READ } else { Marks::empty() }));
+                }
+                file => Call::Read { file },
             },
             Kind::CONNECT => Call::Connect { socket, protocol: self.protocol(), peer: self.peer(finder)? },
             Kind::LISTEN => Call::Listen { socket, protocol: self.protocol(), address: self.peer(finder)? },
@@ -153,13 +163,14 @@ impl Sighting<'_> {
 
     fn load(&self, finder: &mut Finder, watch: &Watch) -> Result<Load, Settled> {
         let file: Object = self.file(finder)?;
-        if !self.is_named(&watch.pinned) {
-            if !file.metadata.is_file() {
-                return Err(Settled::Routine(Marks::empty()));
-            }
-            if file.metadata.uid() == 0 && file.metadata.mode() & 0o022 == 0 && !finder.floor.may_write(&file.path) {
-                return Err(Settled::SystemFile);
-            }
+        // The hook has found that the caller may load this as code. Only a pin needs a second look at the name.
+        let name = if self.is_named(&watch.pinned) { Class::PINNED } else { Class::CODE };
+        let is_system =
+            || routine::is_system(file.metadata.uid(), file.metadata.mode(), || finder.floor.may_write(&file.path));
+        match routine::reading(Class::INTERPRETER, name, file.metadata.is_file()) {
+            Reading::Data => return Err(Settled::Routine(Marks::empty())),
+            Reading::CodeUnlessSystem if is_system() => return Err(Settled::SystemFile),
+            Reading::CodeUnlessSystem | Reading::Code => {}
         }
         let named: &Path = Path::new(self.text(Text::Named));
         let base = || match self.report.base as i32 {

@@ -21,7 +21,7 @@ use nix::{
     sys::socket::{self, sockopt},
     unistd,
 };
-use syshold_abi::{Answer, Finding, Identity, Query, Ruling};
+use syshold_abi::{Finding, Identity, Query, RawVerdict, Ruling};
 use syshold_daemon::{
     DEFAULT_SOCKET,
     wire::{self, Notice, Order, Pass, Start, Ticket},
@@ -47,7 +47,7 @@ impl Daemon {
     /// The daemon that is running; or else, for root, one of our own that ends when we do.
     pub fn connect() -> Result<Self> {
         match UnixStream::connect(socket_path()) {
-            Ok(stream) => Self::greet(stream),
+            Ok(stream) => Self::greet(stream).context(Unwelcome),
             Err(_) if unistd::geteuid().is_root() => Self::greet(start_private()?),
             Err(error) => bail!(
                 "no daemon answers at {} ({error}); start one with `sudo syshold daemon`, or use `sudo syshold run`",
@@ -84,6 +84,10 @@ impl Daemon {
         Ok((Arc::new(Link { stream: Mutex::new(stream), pass, calls: Mutex::default() }), self.notices))
     }
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("the daemon at {} does not serve us", Escaped::new(&socket_path()))]
+pub struct Unwelcome;
 
 fn socket_path() -> PathBuf {
     env::var_os("SYSHOLD_DAEMON").map_or(DEFAULT_SOCKET.into(), PathBuf::from)
@@ -169,7 +173,7 @@ impl Link {
         if let (Verdict::Allow(_), Some((socket, file))) = (&verdict, &pending.admit) {
             self.ask(file.handle.as_fd(), Query { admit: *socket, ..Query::zeroed() });
         }
-        let mut answer: Answer = encode(&verdict);
+        let mut answer: RawVerdict = encode(&verdict);
         if pending.is_unsealed && answer.ruling.contains(Ruling::ALLOW) {
             answer.ruling = answer.ruling.union(Ruling::UNSEALED).difference(Ruling::REPEAT);
         }
@@ -209,10 +213,10 @@ impl Link {
     }
 }
 
-pub fn encode(verdict: &Verdict) -> Answer {
+pub fn encode(verdict: &Verdict) -> RawVerdict {
     match verdict {
-        Verdict::Again => Answer::default(),
-        Verdict::Refuse(errno) => Answer::refusal(*errno as u16),
+        Verdict::Again => RawVerdict::default(),
+        Verdict::Refuse(errno) => RawVerdict::refusal(*errno as u16),
         &Verdict::Allow(Permit {
             marks,
             created,
@@ -228,7 +232,7 @@ pub fn encode(verdict: &Verdict) -> Answer {
             ruling.set(Ruling::FORGET, forget);
             ruling.set(Ruling::REDIRECT, redirect.is_some());
             let redirect: syshold_abi::Address = redirect.map(Into::into).unwrap_or_default();
-            Answer { ruling, marks, created, created_place, source_place, entry_place, errno: 0, redirect }
+            RawVerdict { ruling, marks, created, created_place, source_place, entry_place, errno: 0, redirect }
         }
     }
 }

@@ -21,12 +21,16 @@ use syshold_abi::{Class, Filter};
 use syshold_daemon::wire::{Ending, Order, Pass, Start};
 use syshold_sys::bpf;
 
-use super::{CallId, Gate, Pattern, Sink, Verdict, Watch};
-use crate::floor::{Killer, Launch, Paused, Running};
+use super::{Gate, Sink};
+use crate::{
+    call::{CallId, Pattern, Verdict, Watch},
+    floor::{Killer, Launch, Paused, Running},
+};
 pub use calls::Sighting;
 use finder::Finder;
 pub use link::Daemon;
 use link::Link;
+pub(crate) use link::Unwelcome;
 use reader::Reader;
 
 /// How long the daemon's last reports are waited for.
@@ -62,8 +66,7 @@ fn filter(watch: &Watch) -> Filter {
         .into_iter()
         .chain([(&watch.pinned, Class::PINNED), (&watch.secrets, Class::SECRET)])
         .flat_map(|(names, class)| names.0.iter().map(move |pattern| (pattern, class)));
-    let interpreters = (watch.interpreters.iter())
-        .map(|it| (&it.name, if it.opens_only_code { Class::SHELL } else { Class::INTERPRETER }));
+    let interpreters = watch.interpreters.iter().map(|interpreter| (&interpreter.name, interpreter.class()));
     let mut filter: Filter = Filter::zeroed();
     for (pattern, class) in lists.chain(interpreters) {
         match pattern {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::{Result, bail};
 use nix::errno::Errno;
-use syshold_abi::{Answer, Kind, Report, Ruling};
+use syshold_abi::{Kind, RawVerdict, Report, Ruling};
 use syshold_daemon::wire::{Ending, Notice, Order};
 
 use super::{
@@ -82,16 +82,17 @@ impl Reader {
     fn hold(&mut self, sighting: &Sighting<'_>) {
         let report: &Report = sighting.report;
         let attempts: u32 = self.attempts.remove(&report.tid).unwrap_or(0);
-        let allow = |ruling: Ruling| Answer { ruling: Ruling::ALLOW | Ruling::UNSEALED | ruling, ..Answer::default() };
-        let answer: Answer = match sighting.call(&mut self.finder, &self.watch, self.scripts.get(&report.pid)) {
+        let allow =
+            |ruling: Ruling| RawVerdict { ruling: Ruling::ALLOW | Ruling::UNSEALED | ruling, ..RawVerdict::default() };
+        let answer: RawVerdict = match sighting.call(&mut self.finder, &self.watch, self.scripts.get(&report.pid)) {
             Ok(call) => return self.raise(report, call),
-            Err(Settled::Routine(marks)) => Answer { marks, ..allow(Ruling::empty()) },
+            Err(Settled::Routine(marks)) => RawVerdict { marks, ..allow(Ruling::empty()) },
             Err(Settled::SystemFile) => allow(Ruling::REPEAT),
-            Err(Settled::Fails(errno)) => Answer::refusal(errno as u16),
-            Err(Settled::Moved) if attempts >= ATTEMPTS => Answer::refusal(Errno::EACCES as u16),
+            Err(Settled::Fails(errno)) => RawVerdict::refusal(errno as u16),
+            Err(Settled::Moved) if attempts >= ATTEMPTS => RawVerdict::refusal(Errno::EACCES as u16),
             Err(Settled::Moved) => {
                 self.attempts.insert(report.tid, attempts + 1);
-                Answer::default()
+                RawVerdict::default()
             }
         };
         self.finder.link.send(&Order::Answer(report.into(), answer));

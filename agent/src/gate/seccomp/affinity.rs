@@ -2,7 +2,7 @@
 //!
 //! A trapped call and its reply pass one CPU straight back and forth, but handing over a descriptor wakes each side the
 //! ordinary way. Where the scheduler then moves them to an idle CPU, waking that costs more than all the rest of an open.
-//! Pinning costs too, so now and then a turn goes without, and pinning resumes only once such a turn is the slower.
+//! Pinning costs too, so now and then a hand-over goes without, and pinning resumes only once such a one is the slower.
 
 use std::{
     cell::Cell,
@@ -16,28 +16,28 @@ use nix::{
 
 use super::caller::Caller;
 
-const PINNED_TURNS: u32 = 15;
+const PINNED_RUN: u32 = 15;
 const THIS_THREAD: Pid = Pid::from_raw(0);
 
 thread_local! {
-    static TURNS_LEFT: Cell<u32> = const { Cell::new(0) };
-    /// The quickest of the last run of pinned turns.
+    static PINNED_LEFT: Cell<u32> = const { Cell::new(0) };
+    /// The quickest of the last run of pinned hand-overs.
     static PINNED_TIME: Cell<Duration> = const { Cell::new(Duration::ZERO) };
 }
 
 /// The caller must go on waiting until this returns, so that it never runs with its CPUs narrowed.
 pub fn on_one_cpu<T>(caller: Caller, hand_over: impl FnOnce() -> T) -> T {
     let start: Instant = Instant::now();
-    let (Some(left), Ok(cpu)) = (TURNS_LEFT.get().checked_sub(1), sched::sched_getcpu()) else {
+    let (Some(left), Ok(cpu)) = (PINNED_LEFT.get().checked_sub(1), sched::sched_getcpu()) else {
         let outcome: T = hand_over();
-        TURNS_LEFT.set(if start.elapsed() > PINNED_TIME.get() { PINNED_TURNS } else { 0 });
+        PINNED_LEFT.set(if start.elapsed() > PINNED_TIME.get() { PINNED_RUN } else { 0 });
         return outcome;
     };
     let pins: [Option<Pin>; 2] = [caller.0, THIS_THREAD].map(|thread| Pin::new(thread, cpu));
     let outcome: T = hand_over();
     drop(pins);
-    TURNS_LEFT.set(left);
-    PINNED_TIME.set(if left + 1 == PINNED_TURNS { start.elapsed() } else { start.elapsed().min(PINNED_TIME.get()) });
+    PINNED_LEFT.set(left);
+    PINNED_TIME.set(if left + 1 == PINNED_RUN { start.elapsed() } else { start.elapsed().min(PINNED_TIME.get()) });
     outcome
 }
 

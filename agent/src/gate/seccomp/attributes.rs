@@ -13,15 +13,16 @@ use nix::{
     },
     unistd::{self, AccessFlags, Gid, Uid},
 };
+use syshold_abi::routine;
 use syshold_sys::notify;
 
 use super::{
     names::At,
     node::Found,
     resolve,
-    turn::{DONE, Outcome, Turn},
+    syscall::{DONE, Outcome, Stop, Syscall},
 };
-use crate::call::{Call, Marks};
+use crate::call::{Call, Marks, Object};
 
 const XATTR_NAME_MAX: usize = 255;
 const XATTR_SIZE_MAX: u64 = 65536;
@@ -42,98 +43,121 @@ pub enum Precision {
     Nanoseconds,
 }
 
-impl Turn<'_> {
-    fn subject(&self, subject: Subject) -> nix::Result<Found> {
-        match subject {
-            Subject::Descriptor(descriptor) => resolve::opened(self.caller, descriptor),
-            Subject::Path(_, flags) if flags & !(libc::AT_SYMLINK_NOFOLLOW | libc::AT_EMPTY_PATH) != 0 => {
-                Err(Errno::EINVAL)
+/// Returns once a write, a chmod or a touch of this file may be made.
+pub fn permit_change(
+    syscall: &mut Syscall<'_>,
+    found: &Found,
+    mark: Marks,
+    call: fn(Object) -> Call,
+) -> Result<(), Stop> {
+    if routine::change(&syscall.facts(&found.file, found.directory()), mark) {
+        return Ok(());
+    }
+    let (path, image) = (found.path()?, syscall.image());
+    let file = syscall.object(&found.file, path.clone());
+    let permit = syscall.ask(call(file))?;
+    syscall.confirm_found(found, &path)?;
+    syscall.ledger().add_marks(&found.file, permit.marks, image);
+    found.directory().inspect(|directory| syscall.ledger().add_place(directory, permit.source_place));
+    Ok(())
+}
+
+fn find(syscall: &Syscall<'_>, subject: Subject) -> nix::Result<Found> {
+    match subject {
+        Subject::Descriptor(descriptor) => resolve::opened(syscall.caller(), descriptor),
+        Subject::Path(_, flags) if flags & !(libc::AT_SYMLINK_NOFOLLOW | libc::AT_EMPTY_PATH) != 0 => {
+            Err(Errno::EINVAL)
+        }
+        Subject::Path((start, path), flags) => syscall.route(start, path)?.find(AtFlags::from_bits_retain(flags)),
+    }
+}
+
+fn change(
+    syscall: &mut Syscall<'_>,
+    found: &Found,
+    mark: Marks,
+    perform: impl FnOnce(&str) -> nix::Result<()>,
+) -> Outcome {
+    permit_change(
+        syscall,
+        found,
+        mark,
+        match mark {
+            Marks::WRITE => |file| Call::Write { file },
+            Marks::TOUCH => |file| Call::Touch { file },
+            _ => |file| Call::Chmod { file },
+        },
+    )?;
+    perform(&found.file.pinned())?;
+    syscall.ledger().changed(&found.file);
+    DONE
+}
+
+pub fn truncate(syscall: &mut Syscall<'_>, subject: Subject, length: i64) -> Outcome {
+    if length < 0 {
+        return Err(Errno::EINVAL.into());
+    }
+    let found: Found = find(syscall, subject)?;
+    if !found.file.metadata.is_file() {
+        return Err(if found.file.metadata.is_dir() { Errno::EISDIR } else { Errno::EINVAL }.into());
+    }
+    unistd::faccessat(AT_FDCWD, found.file.pinned().as_str(), AccessFlags::W_OK, AtFlags::AT_EACCESS)?;
+    change(syscall, &found, Marks::WRITE, |path| unistd::truncate(path, length))
+}
+
+pub fn chmod(syscall: &mut Syscall<'_>, subject: Subject, mode: u64) -> Outcome {
+    let mode: Mode = Mode::from_bits_truncate(mode as u32);
+    let perform = |path: &str| stat::fchmodat(AT_FDCWD, path, mode, FchmodatFlags::FollowSymlink);
+    change(syscall, &find(syscall, subject)?, Marks::CHMOD, perform)
+}
+
+pub fn chown(syscall: &mut Syscall<'_>, subject: Subject, owner: u64, group: u64) -> Outcome {
+    let (owner, group): (Uid, Gid) = (Uid::from_raw(owner as u32), Gid::from_raw(group as u32));
+    change(syscall, &find(syscall, subject)?, Marks::CHMOD, |path| unistd::chown(path, Some(owner), Some(group)))
+}
+
+pub fn set_times(syscall: &mut Syscall<'_>, subject: Subject, times: u64, precision: Precision) -> Outcome {
+    let [accessed, modified]: [TimeSpec; 2] = read_times(syscall, times, precision)?;
+    if [accessed, modified].iter().all(|time| time.tv_nsec() == libc::UTIME_OMIT) {
+        return DONE;
+    }
+    let perform = |path: &str| stat::utimensat(AT_FDCWD, path, &accessed, &modified, UtimensatFlags::FollowSymlink);
+    change(syscall, &find(syscall, subject)?, Marks::TOUCH, perform)
+}
+
+fn read_times(syscall: &Syscall<'_>, address: u64, precision: Precision) -> nix::Result<[TimeSpec; 2]> {
+    if address == 0 {
+        return Ok([TimeSpec::UTIME_NOW; 2]);
+    }
+    let pairs = || syscall.caller().value::<[[i64; 2]; 2]>(address);
+    Ok(match precision {
+        Precision::Seconds => syscall.caller().value::<[i64; 2]>(address)?.map(|seconds| TimeSpec::new(seconds, 0)),
+        Precision::Nanoseconds => pairs()?.map(|[seconds, nanos]| TimeSpec::new(seconds, nanos)),
+        Precision::Microseconds => {
+            let pairs: [[i64; 2]; 2] = pairs()?;
+            if !pairs.iter().all(|[_, micros]| (0..1_000_000).contains(micros)) {
+                return Err(Errno::EINVAL);
             }
-            Subject::Path((start, path), flags) => self.route(start, path)?.find(AtFlags::from_bits_retain(flags)),
+            pairs.map(|[seconds, micros]| TimeSpec::new(seconds, micros * 1000))
         }
-    }
+    })
+}
 
-    fn change(&mut self, found: &Found, mark: Marks, perform: impl FnOnce(&str) -> nix::Result<()>) -> Outcome {
-        self.permit_change(
-            found,
-            mark,
-            match mark {
-                Marks::WRITE => |file| Call::Write { file },
-                Marks::TOUCH => |file| Call::Touch { file },
-                _ => |file| Call::Chmod { file },
-            },
-        )?;
-        perform(&found.file.pinned())?;
-        self.ledger().changed(&found.file);
-        DONE
+pub fn set_xattr(syscall: &mut Syscall<'_>, subject: Subject, [_, name, value, size, flags, _]: [u64; 6]) -> Outcome {
+    let name: CString = xattr_name(syscall, name)?;
+    if size > XATTR_SIZE_MAX {
+        return Err(Errno::E2BIG.into());
     }
+    let value: Vec<u8> = syscall.caller().bytes(value, size as usize)?;
+    change(syscall, &find(syscall, subject)?, Marks::CHMOD, |path| notify::set_xattr(path, &name, &value, flags as i32))
+}
 
-    pub fn truncate(&mut self, subject: Subject, length: i64) -> Outcome {
-        if length < 0 {
-            return Err(Errno::EINVAL.into());
-        }
-        let found: Found = self.subject(subject)?;
-        if !found.file.metadata.is_file() {
-            return Err(if found.file.metadata.is_dir() { Errno::EISDIR } else { Errno::EINVAL }.into());
-        }
-        unistd::faccessat(AT_FDCWD, found.file.pinned().as_str(), AccessFlags::W_OK, AtFlags::AT_EACCESS)?;
-        self.change(&found, Marks::WRITE, |path| unistd::truncate(path, length))
-    }
+pub fn remove_xattr(syscall: &mut Syscall<'_>, subject: Subject, name: u64) -> Outcome {
+    let name: CString = xattr_name(syscall, name)?;
+    change(syscall, &find(syscall, subject)?, Marks::CHMOD, |path| notify::remove_xattr(path, &name))
+}
 
-    pub fn chmod(&mut self, subject: Subject, mode: u64) -> Outcome {
-        let mode: Mode = Mode::from_bits_truncate(mode as u32);
-        let perform = |path: &str| stat::fchmodat(AT_FDCWD, path, mode, FchmodatFlags::FollowSymlink);
-        self.change(&self.subject(subject)?, Marks::CHMOD, perform)
-    }
-
-    pub fn chown(&mut self, subject: Subject, owner: u64, group: u64) -> Outcome {
-        let (owner, group): (Uid, Gid) = (Uid::from_raw(owner as u32), Gid::from_raw(group as u32));
-        self.change(&self.subject(subject)?, Marks::CHMOD, |path| unistd::chown(path, Some(owner), Some(group)))
-    }
-
-    pub fn set_times(&mut self, subject: Subject, times: u64, precision: Precision) -> Outcome {
-        let [accessed, modified]: [TimeSpec; 2] = self.times(times, precision)?;
-        if [accessed, modified].iter().all(|time| time.tv_nsec() == libc::UTIME_OMIT) {
-            return DONE;
-        }
-        let perform = |path: &str| stat::utimensat(AT_FDCWD, path, &accessed, &modified, UtimensatFlags::FollowSymlink);
-        self.change(&self.subject(subject)?, Marks::TOUCH, perform)
-    }
-
-    fn times(&self, address: u64, precision: Precision) -> nix::Result<[TimeSpec; 2]> {
-        if address == 0 {
-            return Ok([TimeSpec::UTIME_NOW; 2]);
-        }
-        let pairs = || self.caller.value::<[[i64; 2]; 2]>(address);
-        Ok(match precision {
-            Precision::Seconds => self.caller.value::<[i64; 2]>(address)?.map(|seconds| TimeSpec::new(seconds, 0)),
-            Precision::Nanoseconds => pairs()?.map(|[seconds, nanos]| TimeSpec::new(seconds, nanos)),
-            Precision::Microseconds => {
-                let pairs: [[i64; 2]; 2] = pairs()?;
-                if !pairs.iter().all(|[_, micros]| (0..1_000_000).contains(micros)) {
-                    return Err(Errno::EINVAL);
-                }
-                pairs.map(|[seconds, micros]| TimeSpec::new(seconds, micros * 1000))
-            }
-        })
-    }
-
-    pub fn set_xattr(&mut self, subject: Subject, [_, name, value, size, flags, _]: [u64; 6]) -> Outcome {
-        let name: CString = self.xattr_name(name)?;
-        if size > XATTR_SIZE_MAX {
-            return Err(Errno::E2BIG.into());
-        }
-        let value: Vec<u8> = self.caller.bytes(value, size as usize)?;
-        self.change(&self.subject(subject)?, Marks::CHMOD, |path| notify::set_xattr(path, &name, &value, flags as i32))
-    }
-
-    pub fn remove_xattr(&mut self, subject: Subject, name: u64) -> Outcome {
-        let name: CString = self.xattr_name(name)?;
-        self.change(&self.subject(subject)?, Marks::CHMOD, |path| notify::remove_xattr(path, &name))
-    }
-
-    fn xattr_name(&self, address: u64) -> nix::Result<CString> {
-        let name: Vec<u8> = self.caller.string(address, XATTR_NAME_MAX + 1)?;
-        CString::new(name).ok().filter(|name| (1..=XATTR_NAME_MAX).contains(&name.count_bytes())).ok_or(Errno::ERANGE)
-    }
+fn xattr_name(syscall: &Syscall<'_>, address: u64) -> nix::Result<CString> {
+    let name: Vec<u8> = syscall.caller().string(address, XATTR_NAME_MAX + 1)?;
+    CString::new(name).ok().filter(|name| (1..=XATTR_NAME_MAX).contains(&name.count_bytes())).ok_or(Errno::ERANGE)
 }

@@ -12,7 +12,7 @@ use std::{
         fs::MetadataExt,
     },
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, Mutex},
 };
 
 use nix::{
@@ -21,6 +21,7 @@ use nix::{
     sys::signal::{self, Signal},
     unistd::{self, AccessFlags, Pid},
 };
+use syshold_abi::{Class, routine};
 use syshold_sys::notify;
 
 use super::{
@@ -30,24 +31,28 @@ use super::{
     names::At,
     node::{Found, Node},
     resolve::Route,
-    turn::{Outcome, Reply, Stop, Turn},
+    syscall::{Outcome, Return, Stop, Syscall},
 };
-use crate::call::{Call, Event, Exec, ImageId, Watch};
+use crate::{
+    call::{Call, Event, Exec, ImageId, Watch},
+    gate::Sink,
+};
 
 /// Room for what a `#!` line puts before the arguments.
 const INTERPRETER_ROOM: usize = 2 * libc::PATH_MAX as usize;
 
 /// How an interpreter's opens are to be taken.
 pub struct Reader {
-    pub opens_only_code: bool,
+    /// `SHELL` or `INTERPRETER`.
+    pub class: Class,
     pub main_script: Option<OsString>,
 }
 
 /// The auxiliary vector and the random bytes that the kernel makes for each exec. A fork has the same.
 #[derive(Clone, PartialEq, Eq)]
-struct Birthmark(Vec<u8>);
+struct Fingerprint(Vec<u8>);
 
-impl Birthmark {
+impl Fingerprint {
     fn of(caller: Caller) -> nix::Result<Self> {
         let mut vector: Vec<u8> = caller.report("auxv", 1024)?;
         let mut entries = vector.chunks_exact(16).map(bytemuck::pod_read_unaligned::<[u64; 2]>);
@@ -69,133 +74,138 @@ struct Attempt {
 struct Image {
     parent: ImageId,
     /// A process that has this is still in the parent image, whatever number it carries.
-    before: Option<Birthmark>,
+    before: Option<Fingerprint>,
     /// Until the program is seen to have started.
     attempt: Option<Arc<Attempt>>,
     reader: Option<Arc<Reader>>,
 }
 
-#[derive(Default)]
-pub struct Images(HashMap<ImageId, Image>);
+pub struct Images {
+    watch: Arc<Watch>,
+    sink: Sink,
+    known: Mutex<HashMap<ImageId, Image>>,
+}
 
-impl Turn<'_> {
+impl Images {
+    pub fn new(watch: Arc<Watch>, sink: Sink) -> Self {
+        Self { watch, sink, known: Mutex::default() }
+    }
     /// Finds the caller's image, and reports its start if this is its first call.
-    pub fn identify(&mut self) -> Result<(), Stop> {
-        let [soft, hard]: [u64; 2] = notify::realtime_limit(self.caller.0, None)?;
+    pub fn identify(&self, syscall: &mut Syscall<'_>) -> Result<(), Stop> {
+        let [soft, hard]: [u64; 2] = notify::realtime_limit(syscall.caller().0, None)?;
         let id: ImageId = ImageId(hard - soft);
-        self.enter(id);
-        let Some(image) = lock(&self.shared.images).0.get(&id).cloned() else { return Ok(()) };
+        self.enter(syscall, id);
+        let Some(image) = lock(&self.known).get(&id).cloned() else { return Ok(()) };
         if let Some(before) = &image.before
-            && *before == Birthmark::of(self.caller)?
+            && *before == Fingerprint::of(syscall.caller())?
         {
-            self.enter(image.parent);
+            self.enter(syscall, image.parent);
         } else if let Some(attempt) = &image.attempt {
-            self.enter(image.parent);
-            self.start(id, attempt)?;
-            self.enter(id);
+            self.enter(syscall, image.parent);
+            self.start(syscall, id, attempt)?;
+            self.enter(syscall, id);
         }
         Ok(())
     }
 
-    fn enter(&mut self, id: ImageId) {
-        (self.image, self.reader) = (id, lock(&self.shared.images).0.get(&id).and_then(|image| image.reader.clone()));
+    fn enter(&self, syscall: &mut Syscall<'_>, id: ImageId) {
+        syscall.attribute_to(id, lock(&self.known).get(&id).and_then(|image| image.reader.clone()));
     }
 
-    fn start(&mut self, id: ImageId, attempt: &Attempt) -> Result<(), Stop> {
-        let (pid, shared): (Pid, _) = (self.caller.pid()?, self.shared);
-        let (exec, is_as_judged): (Exec, bool) = self.observe(attempt)?;
-        let has_watched_interpreter: bool = exec.interpreter.as_ref().is_some_and(|path| is_named(&shared.watch, path));
+    fn start(&self, syscall: &mut Syscall<'_>, id: ImageId, attempt: &Attempt) -> Result<(), Stop> {
+        let pid: Pid = syscall.caller().pid()?;
+        let (exec, is_as_judged): (Exec, bool) = observe(syscall, attempt)?;
+        let has_watched_interpreter: bool = exec.interpreter.as_ref().is_some_and(|path| is_named(&self.watch, path));
         // It is too late for an errno, but the program has not yet made a call that matters.
-        if (has_watched_interpreter || !is_as_judged && is_watched(&shared.watch, &exec))
-            && let Err(stop) = self.ask(Call::Exec(exec.clone()))
+        if (has_watched_interpreter || !is_as_judged && is_watched(&self.watch, &exec))
+            && let Err(stop) = syscall.ask(Call::Exec(exec.clone()))
         {
-            if stop != Stop::Again && self.ensure_waiting().is_ok() {
+            if stop != Stop::Again && syscall.ensure_waiting().is_ok() {
                 signal::kill(pid, Signal::SIGKILL)?;
             }
             return Err(stop);
         }
         // Locked until the event is sent, so that no other event of this image comes first.
-        let mut images = lock(&shared.images);
-        if let Some(image) = images.0.get_mut(&id).filter(|image| image.attempt.is_some()) {
+        let mut images = lock(&self.known);
+        if let Some(image) = images.get_mut(&id).filter(|image| image.attempt.is_some()) {
             image.attempt = None;
             image.before.take_if(|_| !attempt.had_other_threads);
-            image.reader = shared.watch.interpreter(&exec).map(|interpreter| {
+            image.reader = self.watch.interpreter(&exec).map(|interpreter| {
                 let main_script: Option<OsString> = exec.main_script().map(OsStr::to_owned);
-                Arc::new(Reader { opens_only_code: interpreter.opens_only_code, main_script })
+                Arc::new(Reader { class: interpreter.class(), main_script })
             });
-            (shared.sink)(Event::Started { image: id, parent: image.parent, pid: pid.as_raw().cast_unsigned(), exec });
+            (self.sink)(Event::Started { image: id, parent: image.parent, pid: pid.as_raw().cast_unsigned(), exec });
         }
         Ok(())
     }
 
-    /// What really runs, and whether it is what the gate saw before the exec.
-    fn observe(&self, Attempt { exec, program, .. }: &Attempt) -> nix::Result<(Exec, bool)> {
-        let running: Node = Node::new(self.caller.open("exe", OFlag::O_PATH)?)?;
-        let line: Vec<u8> = self.caller.report("cmdline", Exec::ARGV_LIMIT + INTERPRETER_ROOM)?;
-        let words: Vec<&[u8]> = line.strip_suffix(b"\0").unwrap_or(&line).split(|&byte| byte == 0).collect();
-        let arguments = |skipped: usize| cut(words.iter().skip(skipped).map(|word| Ok(word.to_vec())));
-        let (argv, argv_cut): (Vec<OsString>, bool) = arguments(0)?;
-        let is_same_file: bool = Identity::of(&running) == *program;
-        if is_same_file && (&argv, argv_cut) == (&exec.argv, exec.argv_cut) {
-            return Ok((exec.clone(), true));
-        }
-        // For a script the kernel puts interpreters, their options and the script's path in place of the first word.
-        let is_script =
-            |word: &&[u8]| word.ends_with(exec.invoked.as_os_str().as_bytes()) || word.starts_with(b"/dev/fd/");
-        for (index, _) in words.iter().enumerate().skip(1).filter(|(_, word)| !is_same_file && is_script(word)) {
-            let first: Vec<u8> = exec.argv.first().map(|word| word.as_bytes().to_vec()).unwrap_or_default();
-            let given = [first].into_iter().chain(words[index + 1..].iter().map(|word| word.to_vec()));
-            if cut(given.map(Ok))? == (exec.argv.clone(), exec.argv_cut) {
-                return Ok((Exec { interpreter: Some(running.path()?), ..exec.clone() }, true));
-            }
-        }
-        let (path, identified): (PathBuf, bool) = (running.path()?, running.metadata.nlink() > 0);
-        let invoked: PathBuf = if is_same_file { exec.invoked.clone() } else { path.clone() };
-        Ok((Exec { path, invoked, identified, interpreter: None, argv, argv_cut }, false))
-    }
-
-    pub fn exec(&mut self, (start, path): At, argv: u64, flags: i32) -> Outcome {
-        let route: Route = self.route(start, path)?;
+    pub fn exec(&self, syscall: &mut Syscall<'_>, (start, path): At, argv: u64, flags: i32) -> Outcome {
+        let route: Route = syscall.route(start, path)?;
         // Most execs fail here, in a search of PATH.
         let found: Found = route.find(AtFlags::from_bits_truncate(flags))?;
         if !found.file.metadata.is_file() {
             return Err(if found.file.metadata.is_symlink() { Errno::ELOOP } else { Errno::EACCES }.into());
         }
         unistd::faccessat(AT_FDCWD, found.file.pinned().as_str(), AccessFlags::X_OK, AtFlags::AT_EACCESS)?;
-        let (argv, argv_cut): (Vec<OsString>, bool) = self.arguments(argv)?;
+        let (argv, argv_cut): (Vec<OsString>, bool) = arguments(syscall, argv)?;
         let (path, identified): (PathBuf, bool) = (found.path()?, found.file.metadata.nlink() > 0);
         let invoked: PathBuf = if route.path.is_empty() { path.clone() } else { route.path.into() };
         let exec: Exec = Exec { path, invoked, identified, interpreter: None, argv, argv_cut };
-        if is_watched(&self.shared.watch, &exec) {
-            self.ask(Call::Exec(exec.clone()))?;
+        if is_watched(&self.watch, &exec) {
+            syscall.ask(Call::Exec(exec.clone()))?;
         }
         // What one command has written is stamped before the next one can tell anybody of it.
-        self.ledger().stamp_closed_files();
-        let had_other_threads: bool = self.caller.status()?.has_other_threads()?;
-        self.renumber(Attempt { exec, program: Identity::of(&found.file), had_other_threads })?;
-        Ok(Reply::Continue)
+        syscall.ledger().stamp_closed_files();
+        let had_other_threads: bool = syscall.caller().status()?.has_other_threads()?;
+        self.renumber(syscall, Attempt { exec, program: Identity::of(&found.file), had_other_threads })?;
+        Ok(Return::Continue)
     }
 
-    fn arguments(&self, array: u64) -> nix::Result<(Vec<OsString>, bool)> {
-        let pointers =
-            (0..).map(|index: u64| if array == 0 { Ok(0) } else { self.caller.value(array.wrapping_add(8 * index)) });
-        let words =
-            pointers.take_while(|pointer| *pointer != Ok(0)).map(|word| self.caller.string(word?, Exec::ARGV_LIMIT));
-        let (argv, is_cut): (Vec<OsString>, bool) = cut(words)?;
-        // The kernel gives a program with no arguments an empty one.
-        Ok((if argv.is_empty() { vec![OsString::new()] } else { argv }, is_cut))
-    }
-
-    fn renumber(&self, attempt: Attempt) -> nix::Result<()> {
-        let before: Option<Birthmark> = Some(Birthmark::of(self.caller)?);
-        let [_, hard]: [u64; 2] = notify::realtime_limit(self.caller.0, None)?;
-        let mut images = lock(&self.shared.images);
-        let id: ImageId = ImageId(images.0.len() as u64 + 1);
+    fn renumber(&self, syscall: &Syscall<'_>, attempt: Attempt) -> nix::Result<()> {
+        let before: Option<Fingerprint> = Some(Fingerprint::of(syscall.caller())?);
+        let [_, hard]: [u64; 2] = notify::realtime_limit(syscall.caller().0, None)?;
+        let mut images = lock(&self.known);
+        let id: ImageId = ImageId(images.len() as u64 + 1);
         let soft: u64 = hard.checked_sub(id.0).ok_or(Errno::EAGAIN)?;
-        images.0.insert(id, Image { parent: self.image, before, attempt: Some(Arc::new(attempt)), reader: None });
-        self.ensure_waiting()?;
-        notify::realtime_limit(self.caller.0, Some([soft, hard])).map(drop)
+        images.insert(id, Image { parent: syscall.image(), before, attempt: Some(Arc::new(attempt)), reader: None });
+        syscall.ensure_waiting()?;
+        notify::realtime_limit(syscall.caller().0, Some([soft, hard])).map(drop)
     }
+}
+
+/// What really runs, and whether it is what the gate saw before the exec.
+fn observe(syscall: &Syscall<'_>, Attempt { exec, program, .. }: &Attempt) -> nix::Result<(Exec, bool)> {
+    let running: Node = Node::new(syscall.caller().open("exe", OFlag::O_PATH)?)?;
+    let line: Vec<u8> = syscall.caller().report("cmdline", Exec::ARGV_LIMIT + INTERPRETER_ROOM)?;
+    let words: Vec<&[u8]> = line.strip_suffix(b"\0").unwrap_or(&line).split(|&byte| byte == 0).collect();
+    let arguments = |skipped: usize| cut(words.iter().skip(skipped).map(|word| Ok(word.to_vec())));
+    let (argv, argv_cut): (Vec<OsString>, bool) = arguments(0)?;
+    let is_same_file: bool = Identity::of(&running) == *program;
+    if is_same_file && (&argv, argv_cut) == (&exec.argv, exec.argv_cut) {
+        return Ok((exec.clone(), true));
+    }
+    // For a script the kernel puts interpreters, their options and the script's path in place of the first word.
+    let is_script = |word: &&[u8]| word.ends_with(exec.invoked.as_os_str().as_bytes()) || word.starts_with(b"/dev/fd/");
+    for (index, _) in words.iter().enumerate().skip(1).filter(|(_, word)| !is_same_file && is_script(word)) {
+        let first: Vec<u8> = exec.argv.first().map(|word| word.as_bytes().to_vec()).unwrap_or_default();
+        let given = [first].into_iter().chain(words[index + 1..].iter().map(|word| word.to_vec()));
+        if cut(given.map(Ok))? == (exec.argv.clone(), exec.argv_cut) {
+            return Ok((Exec { interpreter: Some(running.path()?), ..exec.clone() }, true));
+        }
+    }
+    let (path, identified): (PathBuf, bool) = (running.path()?, running.metadata.nlink() > 0);
+    let invoked: PathBuf = if is_same_file { exec.invoked.clone() } else { path.clone() };
+    Ok((Exec { path, invoked, identified, interpreter: None, argv, argv_cut }, false))
+}
+
+fn arguments(syscall: &Syscall<'_>, array: u64) -> nix::Result<(Vec<OsString>, bool)> {
+    let pointers =
+        (0..).map(|index: u64| if array == 0 { Ok(0) } else { syscall.caller().value(array.wrapping_add(8 * index)) });
+    let words =
+        pointers.take_while(|pointer| *pointer != Ok(0)).map(|word| syscall.caller().string(word?, Exec::ARGV_LIMIT));
+    let (argv, is_cut): (Vec<OsString>, bool) = cut(words)?;
+    // The kernel gives a program with no arguments an empty one.
+    Ok((if argv.is_empty() { vec![OsString::new()] } else { argv }, is_cut))
 }
 
 fn is_named(watch: &Watch, program: &Path) -> bool {
@@ -203,7 +213,7 @@ fn is_named(watch: &Watch, program: &Path) -> bool {
 }
 
 fn is_watched(watch: &Watch, exec: &Exec) -> bool {
-    !exec.identified || is_named(watch, &exec.path) || is_named(watch, &exec.invoked)
+    !routine::exec(exec.identified, || is_named(watch, &exec.path) || is_named(watch, &exec.invoked))
 }
 
 /// As many words as fit in [`Exec::ARGV_LIMIT`] with a NUL after each, and whether anything was left out.

@@ -12,9 +12,10 @@ use std::{
 };
 
 use nix::fcntl::OFlag;
+use syshold_abi::routine::{Known, NewName};
 use syshold_sys::notify;
 
-use super::node::{Found, Node, Spot};
+use super::node::{Node, Spot};
 use crate::call::{ImageId, Marks, Names, Place};
 
 /// Each file that may be open for writing costs a descriptor. Past this many, a file goes without a stamp.
@@ -63,6 +64,8 @@ struct Unstamped {
 
 #[derive(Default)]
 pub struct Ledger {
+    /// The names whose creation matters even in an open directory.
+    watched: Names,
     files: HashMap<Identity, Record>,
     places: HashMap<Identity, Place>,
     unstamped: HashMap<Identity, Unstamped>,
@@ -70,6 +73,9 @@ pub struct Ledger {
 }
 
 impl Ledger {
+    pub fn new(watched: Names) -> Self {
+        Self { watched, ..Self::default() }
+    }
     fn record(&mut self, file: &Node) -> Option<&mut Record> {
         let identity: Identity = Identity::of(file);
         let stamp: Option<Stamp> = self.files.get(&identity)?.stamp;
@@ -87,38 +93,23 @@ impl Ledger {
         self.record(file).is_some_and(|record| record.holder.is_none())
     }
 
-    pub fn marks(&mut self, file: &Node, image: ImageId) -> Marks {
-        let record = self.record(file).filter(|record| record.holder.is_none_or(|holder| holder == image));
-        record.map_or(Marks::empty(), |record| record.marks)
-    }
-
     pub fn place(&self, directory: &Node) -> Place {
         self.places.get(&Identity::of(directory)).copied().unwrap_or_default()
     }
 
-    pub fn is_disposable(&self, directory: &Node) -> bool {
-        self.place(directory).contains(Place::DISPOSABLE)
+    pub fn facts(&mut self, file: &Node, directory: Option<&Node>, image: ImageId) -> Known {
+        let record = self.record(file).filter(|record| record.holder.is_none_or(|holder| holder == image));
+        let (marks, is_own) = record.map(|record| (record.marks, record.holder.is_none())).unwrap_or_default();
+        let place = directory.map(|directory| self.place(directory)).unwrap_or_default();
+        Known { marks, is_own, is_directory: file.metadata.is_dir(), links: file.metadata.nlink(), place }
     }
 
-    pub fn may_create(&self, spot: &Spot, watched: &Names) -> bool {
-        let place: Place = self.place(&spot.directory);
-        place.contains(Place::DISPOSABLE) || place.contains(Place::OPEN) && !watched.matches(&spot.name)
-    }
-
-    /// `mark` is that of a write, a chmod or a touch.
-    pub fn may_change(&mut self, found: &Found, mark: Marks, image: ImageId) -> bool {
-        let links: u64 = if found.file.metadata.is_dir() { 1 } else { found.file.metadata.nlink() };
-        self.marks(&found.file, image).contains(mark)
-            || links == 0
-            || links == 1 && found.directory().is_some_and(|directory| self.is_disposable(directory))
-    }
-
-    pub fn may_delete(&mut self, spot: &Spot, file: &Node, image: ImageId) -> bool {
-        self.marks(file, image).contains(Marks::DELETE) || self.is_disposable(&spot.directory)
+    pub fn new_name(&self, spot: &Spot) -> NewName<impl FnOnce() -> bool> {
+        NewName { place: self.place(&spot.directory), is_watched: || self.watched.matches(&spot.name) }
     }
 
     pub fn add_marks(&mut self, file: &Node, marks: Marks, image: ImageId) {
-        let marks: Marks = marks | self.marks(file, image);
+        let marks: Marks = marks | self.facts(file, None, image).marks;
         self.set_marks(file, marks, image);
     }
 

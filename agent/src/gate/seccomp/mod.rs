@@ -7,7 +7,8 @@
 //! | Module | Job |
 //! |---|---|
 //! | `traps` | which calls are trapped, and what answers each |
-//! | `crew`, `turn`, `affinity` | the threads; one call from receipt to reply; the CPU that it runs on |
+//! | `pool`, `syscall`, `affinity` | the threads; one call from receipt to return; the CPU that it runs on |
+//! | `requests` | the calls that wait for the supervisor |
 //! | `caller`, `resolve`, `node` | the caller's memory and descriptors; its paths; the files that they lead to |
 //! | `ledger` | marks and places: what is routine |
 //! | the rest | one kind of call each |
@@ -16,7 +17,7 @@ mod address;
 mod affinity;
 mod attributes;
 mod caller;
-mod crew;
+
 mod devices;
 mod exec;
 mod ledger;
@@ -26,24 +27,21 @@ mod names;
 mod node;
 mod open;
 mod peers;
+mod pool;
+mod requests;
 mod resolve;
 mod signals;
 mod sockets;
+mod syscall;
 #[cfg(test)]
 mod tests;
 mod transfer;
 mod traps;
-mod turn;
 
 use std::{
-    collections::HashMap,
     fs, io,
     os::fd::{AsRawFd, BorrowedFd},
-    sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
-        atomic::AtomicU64,
-        mpsc::{self, SyncSender},
-    },
+    sync::{Arc, Mutex, mpsc},
     thread,
 };
 
@@ -55,13 +53,24 @@ use nix::{
     unistd,
 };
 use syshold_sys::{
-    notify::{self, Listener},
+    notify::{self, Listener, Notification},
     process,
 };
 
-use super::{CallId, Gate, Sink, Verdict, Watch};
-use crate::floor::{self, DelegatedCgroup, Floor, GATE_THREAD, Killer, Launch, Paused, Running};
-use {crew::Crew, devices::Terminals, exec::Images, ledger::Ledger, node::Node, peers::Peers};
+use self::{
+    ledger::Ledger,
+    node::Node,
+    pool::{Pool, Service},
+    requests::Requests,
+    syscall::{Return, Syscall},
+    traps::Handlers,
+};
+use super::{Gate, Sink};
+use crate::{
+    call::{CallId, Event, Verdict, Watch},
+    floor::{self, DelegatedCgroup, GATE_THREAD, Killer, Launch, Paused, Running},
+    sync::lock,
+};
 
 /// For the start-up line and `doctor`.
 pub const WEAKER_POINTS: &[&str] = &["rules on exec are advisory", "a signal can interrupt a trapped call"];
@@ -85,124 +94,111 @@ pub fn probe() -> Result<()> {
 /// Starts the command. Its first exec is already a call that the gate sees.
 pub fn start(launch: Launch, watch: &Watch, sink: Sink) -> Result<(Box<dyn Gate>, Running)> {
     probe()?;
-    notify::interrupt_on(crew::INTERRUPT)?;
+    notify::interrupt_on(pool::INTERRUPT)?;
     let cgroup: Option<DelegatedCgroup> = DelegatedCgroup::create(&launch.limits)?;
-    let (report, reported) = mpsc::sync_channel::<Result<(Arc<Shared>, Paused)>>(1);
+    let (report, reported) = mpsc::sync_channel(1);
     let watch: Watch = watch.clone();
-    let overseer = move || match Shared::launch(launch, watch, sink) {
-        Ok((shared, paused)) => {
-            let _ = report.send(Ok((Arc::clone(&shared), paused)));
-            shared.oversee();
+    let monitor = move || match Dispatcher::launch(launch, watch, sink) {
+        Ok((dispatcher, pool, paused)) => {
+            let _ = report.send(Ok((dispatcher, Arc::clone(&pool), paused)));
+            pool.monitor();
         }
         Err(error) => _ = report.send(Err(error)),
     };
-    thread::Builder::new().name(GATE_THREAD.into()).spawn(overseer).context("cannot start the gate's thread")?;
-    let (shared, paused): (Arc<Shared>, Paused) = reported.recv().context("the gate's thread died")??;
-    let gate: Seccomp = Seccomp { shared, killer: paused.killer(), cgroup };
+    thread::Builder::new().name(GATE_THREAD.into()).spawn(monitor).context("cannot start the gate's thread")?;
+    let (dispatcher, pool, paused) = reported.recv().context("the gate's thread died")??;
+    let gate: Seccomp = Seccomp { dispatcher, pool, killer: paused.killer(), cgroup };
     if let Some(cgroup) = &gate.cgroup {
         cgroup.add(paused.pid())?;
     }
     Ok((Box::new(gate), paused.release()?))
 }
 
-/// What the gate's threads have in common.
-struct Shared {
-    listener: Listener,
-    watch: Watch,
-    sink: Sink,
-    floor: Arc<Floor>,
-    /// Every process of the sandbox descends from this one.
-    keeper: i32,
-    is_root: bool,
-    drops_quick_replies: bool,
-    crew: Crew,
-    next_call: AtomicU64,
-    questions: Mutex<HashMap<CallId, Question>>,
+/// Takes each trapped call to its handler.
+struct Dispatcher {
+    handlers: Handlers,
+    requests: Requests,
     ledger: Mutex<Ledger>,
-    images: Mutex<Images>,
-    /// Each load that has passed and is still in the sink has a clone.
-    passing: Arc<()>,
-    peers: Mutex<Peers>,
-    terminals: Mutex<Terminals>,
+    sink: Sink,
+    drops_quick_replies: bool,
 }
 
-/// A call that waits for the supervisor.
-struct Question {
-    notification: u64,
-    answer: SyncSender<Verdict>,
-}
-
-impl Shared {
+impl Dispatcher {
     /// Confines this thread and forks the sandbox from it. The sandbox's Landlock domain is then nested in the gate's, so
     /// the gate can look into the sandbox and not the other way round.
-    fn launch(launch: Launch, watch: Watch, sink: Sink) -> Result<(Arc<Self>, Paused)> {
+    fn launch(launch: Launch, watch: Watch, sink: Sink) -> Result<(Arc<Self>, Arc<Pool>, Paused)> {
         SigSet::all().thread_block()?;
         launch.floor.confine_thread()?;
         let terminal: Option<Node> =
             launch.terminal.as_ref().map(|terminal| Node::behind(&terminal.pty)).transpose()?;
         let mut paused: Paused = launch.spawn(Some(&traps::compile(floor::landlock_abi()?)))?;
-        let shared: Self = Self {
-            listener: Listener::new(paused.take_listener().context("the launch made no seccomp listener")?),
-            watch,
+        let listener = Listener::new(paused.take_listener().context("the launch made no seccomp listener")?);
+        #[expect(clippy::disallowed_methods, reason = "a race cannot be probed for")]
+        let kernel = utsname::uname()?;
+        let dispatcher = Arc::new(Self {
+            ledger: Mutex::new(Ledger::new(watch.create.clone())),
+            handlers: Handlers::new(watch, &sink, launch.floor, terminal, paused.keeper_pid().cast_signed()),
+            requests: Requests::new(Arc::clone(&sink)),
             sink,
-            floor: launch.floor,
-            keeper: paused.keeper_pid().cast_signed(),
-            is_root: unistd::geteuid().is_root(),
-            drops_quick_replies: drops_quick_replies(&utsname::uname()?.release().to_string_lossy()),
-            crew: Crew::default(),
-            next_call: AtomicU64::new(1),
-            questions: Mutex::default(),
-            ledger: Mutex::default(),
-            images: Mutex::default(),
-            passing: Arc::default(),
-            peers: Mutex::default(),
-            terminals: Mutex::new(Terminals(terminal.into_iter().collect())),
-        };
-        Ok((Arc::new(shared), paused))
+            drops_quick_replies: drops_quick_replies(&kernel.release().to_string_lossy()),
+        });
+        Ok((Arc::clone(&dispatcher), Arc::new(Pool::new(listener, dispatcher)), paused))
+    }
+}
+
+impl Service for Dispatcher {
+    fn answer(&self, pool: &Arc<Pool>, notification: Notification) {
+        let mut syscall = Syscall::new(notification, pool, &self.requests, &self.ledger);
+        let outcome = syscall.attempt(|syscall| self.handlers.handle(syscall, &notification));
+        if self.drops_quick_replies && matches!(outcome, Ok(Return::Value(_))) {
+            pool.listener().rouse(notification.id);
+        }
+        let _ = syscall.finish(outcome);
+    }
+
+    fn tick(&self) -> bool {
+        self.ledger.try_lock().ok().is_none_or(|mut ledger| ledger.stamp_closed_files())
+    }
+
+    fn fail(&self, error: anyhow::Error) {
+        (self.sink)(Event::Failed(error));
     }
 }
 
 /// On older kernels, a caller that a signal woke just before its call was received throws away a reply that comes before
-/// it has run again, and makes the call a second time. A race cannot be probed for, so this goes by the version.
+/// it has run again, and makes the call a second time.
 fn drops_quick_replies(release: &str) -> bool {
     let version: Vec<u32> = release.split(['.', '-']).map_while(|part| part.parse().ok()).collect();
     version < vec![6, 18]
 }
 
-/// Nothing that these locks guard is left half-changed by a panic.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 struct Seccomp {
-    shared: Arc<Shared>,
+    dispatcher: Arc<Dispatcher>,
+    pool: Arc<Pool>,
     killer: Killer,
     cgroup: Option<DelegatedCgroup>,
 }
 
 impl Gate for Seccomp {
     fn answer(&mut self, call: CallId, verdict: Verdict) {
-        let question: Option<Question> = lock(&self.shared.questions).remove(&call);
-        question.inspect(|question| _ = question.answer.send(verdict));
+        self.dispatcher.requests.answer(call, verdict);
     }
 
     /// A caller already sleeps, with no deadline.
     fn park(&mut self, _: CallId) {}
 
     fn is_waiting(&self, call: CallId) -> bool {
-        lock(&self.shared.questions)
-            .get(&call)
-            .is_some_and(|question| self.shared.listener.is_waiting(question.notification))
+        self.dispatcher.requests.notification(call).is_some_and(|id| self.pool.listener().is_waiting(id))
     }
 
     fn is_own(&self, file: BorrowedFd<'_>) -> bool {
-        Node::behind(&file).is_ok_and(|file| lock(&self.shared.ledger).is_own(&file))
+        Node::behind(&file).is_ok_and(|file| lock(&self.dispatcher.ledger).is_own(&file))
     }
 
     fn kill(&mut self) {
         self.killer.kill_all();
-        lock(&self.shared.questions).clear();
-        self.shared.crew.dismiss();
+        self.dispatcher.requests.fail_all();
+        self.pool.stop();
     }
 
     fn ran_out_of_memory(&self) -> bool {

@@ -13,57 +13,72 @@ use nix::{
     unistd::{self, AccessFlags},
 };
 
+use syshold_abi::routine;
+
 use super::{
-    names::At,
+    attributes,
+    devices::Terminals,
+    load::Loader,
+    names::{self, At},
     node::{Found, Node, Spot},
     resolve::{self, End, Route},
-    turn::{Outcome, Reply, Stop, Turn},
+    syscall::{Outcome, Return, Stop, Syscall},
 };
-use crate::call::{Call, ImageId, Marks, Object, Permit, Shape};
+use crate::call::{Call, ImageId, Marks, Names, Object, Permit, Shape};
 
 /// `O_TMPFILE` without the `O_DIRECTORY` that it includes.
 pub const UNNAMED: OFlag = OFlag::O_TMPFILE.difference(OFlag::O_DIRECTORY);
 const OURS: OFlag = OFlag::O_CLOEXEC.union(OFlag::O_NOCTTY);
 const WRITING: OFlag = OFlag::O_ACCMODE.union(OFlag::O_TRUNC);
 
-impl Turn<'_> {
-    pub fn open(&mut self, (start, path): At, flags: i32, mode: u64) -> Outcome {
+pub struct Opener {
+    secrets: Names,
+    loader: Loader,
+    terminals: Terminals,
+}
+
+impl Opener {
+    pub fn new(secrets: Names, loader: Loader, terminals: Terminals) -> Self {
+        Self { secrets, loader, terminals }
+    }
+    pub fn open(&self, syscall: &mut Syscall<'_>, (start, path): At, flags: i32, mode: u64) -> Outcome {
         let (flags, mode): (OFlag, Mode) = (OFlag::from_bits_retain(flags), Mode::from_bits_truncate(mode as u32));
         let is_bad_unnamed: bool =
             flags.contains(UNNAMED) && !(flags.contains(OFlag::O_DIRECTORY) && flags.intersects(OFlag::O_ACCMODE));
         if is_bad_unnamed || flags.contains(OFlag::O_CREAT | OFlag::O_DIRECTORY) {
             return Err(Errno::EINVAL.into());
         }
-        let route: Route = self.route(start, path)?;
+        let route: Route = syscall.route(start, path)?;
         let file: OwnedFd = if flags.contains(UNNAMED) {
-            self.open_unnamed(&route, flags, mode)?
-        } else if let Some(file) = self.open_plainly(&route, flags)? {
+            open_unnamed(syscall, &route, flags, mode)?
+        } else if let Some(file) = self.open_plainly(syscall, &route, flags)? {
             file
         } else {
-            self.open_named(&route, flags, mode)?
+            self.open_named(syscall, &route, flags, mode)?
         };
-        Ok(Reply::Descriptor { file, close_on_exec: flags.contains(OFlag::O_CLOEXEC) })
+        Ok(Return::Descriptor { file, close_on_exec: flags.contains(OFlag::O_CLOEXEC) })
     }
 
     /// The short way for most opens: to read a regular file that is no secret, with no symlink on the way.
-    fn open_plainly(&mut self, route: &Route, flags: OFlag) -> Result<Option<OwnedFd>, Stop> {
-        if flags.intersects(WRITING | OFlag::O_CREAT) || self.shared.watch.secrets.matches(route.name()) {
+    fn open_plainly(&self, syscall: &mut Syscall<'_>, route: &Route, flags: OFlag) -> Result<Option<OwnedFd>, Stop> {
+        if flags.intersects(WRITING | OFlag::O_CREAT) || self.secrets.matches(route.name()) {
             return Ok(None);
         }
         let Some(file) = route.plain()?.filter(|file| file.metadata.is_file()) else { return Ok(None) };
         let found: Found = Found { file, spot: None };
         // A file's path can be read back only up to `PATH_MAX`; past that, only through its directory.
-        let copy: Result<Option<OwnedFd>, Stop> = match self.is_code(&found.file, &[route.name()], || found.path()) {
-            Ok(true) => self.load(route, &found, flags),
-            is_code => is_code.map(|_| None).map_err(Stop::from),
-        };
+        let copy: Result<Option<OwnedFd>, Stop> =
+            match self.loader.is_code(syscall, &found.file, &[route.name()], || found.path()) {
+                Ok(true) => self.loader.load(syscall, route, &found, flags),
+                is_code => is_code.map(|_| None).map_err(Stop::from),
+            };
         match copy {
             Err(Stop::Fail(Errno::ENAMETOOLONG)) => Ok(None),
             copy => Ok(Some(copy?.map_or_else(|| found.file.open(flags), Ok)?)),
         }
     }
 
-    fn open_named(&mut self, route: &Route, flags: OFlag, mode: Mode) -> Result<OwnedFd, Stop> {
+    fn open_named(&self, syscall: &mut Syscall<'_>, route: &Route, flags: OFlag, mode: Mode) -> Result<OwnedFd, Stop> {
         let creates: bool = flags.contains(OFlag::O_CREAT);
         let is_exclusive: bool = creates && flags.contains(OFlag::O_EXCL);
         if creates && route.path.as_encoded_bytes().ends_with(b"/") && !route.spot()?.is_fixed() {
@@ -72,43 +87,21 @@ impl Turn<'_> {
         let errno: Errno = match route.end(!is_exclusive && !flags.contains(OFlag::O_NOFOLLOW))? {
             End::Vacant(_) if !creates => Errno::ENOENT,
             End::Vacant(spot) if spot.slash => Errno::EISDIR,
-            End::Vacant(spot) => return self.open_new(&spot, flags, mode),
+            End::Vacant(spot) => return open_new(syscall, &spot, flags, mode),
             End::Found(_) if is_exclusive => Errno::EEXIST,
             End::Found(found) if creates && found.file.metadata.is_dir() => Errno::EISDIR,
-            End::Found(found) => return self.open_existing(route, &found, flags),
+            End::Found(found) => return self.open_existing(syscall, route, &found, flags),
         };
         Err(errno.into())
     }
 
-    fn open_new(&mut self, spot: &Spot, flags: OFlag, mode: Mode) -> Result<OwnedFd, Stop> {
-        let (marks, _) = self.permit_create(spot, Shape::File)?;
-        self.adopt_umask()?;
-        // Exclusive, since a permit to create is none to write to a file that has come meanwhile.
-        let file: OwnedFd = match fcntl::openat(&spot.directory.handle, &*spot.name, flags | OURS | OFlag::O_EXCL, mode)
-        {
-            Err(Errno::EEXIST) => return Err(Stop::Again),
-            opened => opened?,
-        };
-        self.adopt_open(file, marks)
-    }
-
-    fn open_unnamed(&mut self, route: &Route, flags: OFlag, mode: Mode) -> Result<OwnedFd, Stop> {
-        let lookup: AtFlags =
-            if flags.contains(OFlag::O_NOFOLLOW) { AtFlags::AT_SYMLINK_NOFOLLOW } else { AtFlags::empty() };
-        let directory: Node = route.find(lookup)?.file;
-        self.adopt_umask()?;
-        let file: OwnedFd = fcntl::openat(&directory.handle, ".", flags | OURS, mode)?;
-        self.adopt_open(file, Marks::all())
-    }
-
-    fn adopt_open(&mut self, file: OwnedFd, marks: Marks) -> Result<OwnedFd, Stop> {
-        let node: Node = Node::behind(&file)?;
-        self.ledger().adopt(&node, marks);
-        self.ledger().opened(&node);
-        Ok(file)
-    }
-
-    fn open_existing(&mut self, route: &Route, found: &Found, flags: OFlag) -> Result<OwnedFd, Stop> {
+    fn open_existing(
+        &self,
+        syscall: &mut Syscall<'_>,
+        route: &Route,
+        found: &Found,
+        flags: OFlag,
+    ) -> Result<OwnedFd, Stop> {
         let (file, kind): (&Node, FileType) = (&found.file, found.file.metadata.file_type());
         if kind.is_symlink() {
             return Err(Errno::ELOOP.into());
@@ -118,46 +111,73 @@ impl Turn<'_> {
         }
         let writes: bool = flags.intersects(WRITING);
         if !writes
-            && self.is_code(file, &[route.name(), &found.name()?], || found.path())?
-            && let Some(copy) = self.load(route, found, flags)?
+            && self.loader.is_code(syscall, file, &[route.name(), &found.name()?], || found.path())?
+            && let Some(copy) = self.loader.load(syscall, route, found, flags)?
         {
             return Ok(copy);
         }
         if kind.is_char_device() {
-            return self.open_device(file, flags);
+            return self.terminals.open_device(syscall, file, flags);
         }
         if kind.is_fifo() && !flags.contains(OFlag::O_NONBLOCK) {
-            return self.patiently(|| file.open(flags));
+            return syscall.blocking(|| file.open(flags));
         }
         if !kind.is_file() {
             return Ok(file.open(flags)?);
         }
-        if flags & OFlag::O_ACCMODE != OFlag::O_WRONLY && self.is_unread_secret(route, found)? {
-            self.permit_read(found)?;
+        if flags & OFlag::O_ACCMODE != OFlag::O_WRONLY && self.is_unread_secret(syscall, route, found)? {
+            permit_read(syscall, found)?;
         }
         if !writes {
             return Ok(file.open(flags)?);
         }
         unistd::faccessat(AT_FDCWD, file.pinned().as_str(), AccessFlags::W_OK, AtFlags::AT_EACCESS)?;
-        self.permit_change(found, Marks::WRITE, |file| Call::Write { file })?;
+        attributes::permit_change(syscall, found, Marks::WRITE, |file| Call::Write { file })?;
         let opened: OwnedFd = file.open(flags)?;
-        self.ledger().opened(file);
+        syscall.ledger().opened(file);
         Ok(opened)
     }
 
-    fn is_unread_secret(&mut self, route: &Route, found: &Found) -> nix::Result<bool> {
-        let (secrets, image) = (&self.shared.watch.secrets, self.image);
-        Ok((secrets.matches(route.name()) || secrets.matches(&found.name()?))
-            && !self.ledger().is_own(&found.file)
-            && !self.ledger().marks(&found.file, image).contains(Marks::READ))
+    fn is_unread_secret(&self, syscall: &mut Syscall<'_>, route: &Route, found: &Found) -> nix::Result<bool> {
+        let is_secret = self.secrets.matches(route.name()) || self.secrets.matches(&found.name()?);
+        // Most reads then need no lock.
+        let facts = if is_secret { syscall.facts(&found.file, None) } else { routine::Known::default() };
+        Ok(!routine::read(is_secret, &facts))
     }
+}
 
-    fn permit_read(&mut self, found: &Found) -> Result<(), Stop> {
-        // What the floor or the file's mode refuses is worth no question.
-        found.file.open(OFlag::O_NONBLOCK)?;
-        let (file, image): (Object, ImageId) = (self.object(&found.file, found.path()?), self.image);
-        let permit: Permit = self.ask(Call::Read { file })?;
-        self.ledger().add_marks(&found.file, permit.marks, image);
-        Ok(())
-    }
+fn open_new(syscall: &mut Syscall<'_>, spot: &Spot, flags: OFlag, mode: Mode) -> Result<OwnedFd, Stop> {
+    let (marks, _) = names::permit_create(syscall, spot, Shape::File)?;
+    syscall.adopt_umask()?;
+    // Exclusive, since a permit to create is none to write to a file that has come meanwhile.
+    let file: OwnedFd = match fcntl::openat(&spot.directory.handle, &*spot.name, flags | OURS | OFlag::O_EXCL, mode) {
+        Err(Errno::EEXIST) => return Err(Stop::Again),
+        opened => opened?,
+    };
+    adopt_open(syscall, file, marks)
+}
+
+fn open_unnamed(syscall: &mut Syscall<'_>, route: &Route, flags: OFlag, mode: Mode) -> Result<OwnedFd, Stop> {
+    let lookup: AtFlags =
+        if flags.contains(OFlag::O_NOFOLLOW) { AtFlags::AT_SYMLINK_NOFOLLOW } else { AtFlags::empty() };
+    let directory: Node = route.find(lookup)?.file;
+    syscall.adopt_umask()?;
+    let file: OwnedFd = fcntl::openat(&directory.handle, ".", flags | OURS, mode)?;
+    adopt_open(syscall, file, Marks::all())
+}
+
+fn adopt_open(syscall: &mut Syscall<'_>, file: OwnedFd, marks: Marks) -> Result<OwnedFd, Stop> {
+    let node: Node = Node::behind(&file)?;
+    syscall.ledger().adopt(&node, marks);
+    syscall.ledger().opened(&node);
+    Ok(file)
+}
+
+fn permit_read(syscall: &mut Syscall<'_>, found: &Found) -> Result<(), Stop> {
+    // What the floor or the file's mode refuses is worth no question.
+    found.file.open(OFlag::O_NONBLOCK)?;
+    let (file, image): (Object, ImageId) = (syscall.object(&found.file, found.path()?), syscall.image());
+    let permit: Permit = syscall.ask(Call::Read { file })?;
+    syscall.ledger().add_marks(&found.file, permit.marks, image);
+    Ok(())
 }

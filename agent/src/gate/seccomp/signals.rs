@@ -7,15 +7,23 @@ use nix::{errno::Errno, unistd::Pid};
 use super::{
     caller::Caller,
     node::errno_of,
-    turn::{Outcome, Reply, Turn},
+    syscall::{Outcome, Return},
 };
 
 /// Ends the search where `/proc` hides an ancestor.
 const DEPTH_LIMIT: usize = 4096;
 
-impl Turn<'_> {
+pub struct Signals {
+    /// Every process of the sandbox descends from this one.
+    keeper: i32,
+}
+
+impl Signals {
+    pub fn new(keeper: i32) -> Self {
+        Self { keeper }
+    }
     /// `target` is a process, or the negated id of a process group.
-    pub fn kill(&mut self, target: i32) -> Outcome {
+    pub fn kill(&self, target: i32) -> Outcome {
         match target {
             -1 => Err(Errno::EPERM.into()),
             // The sandbox has sessions of its own, so one member speaks for a whole group.
@@ -25,21 +33,21 @@ impl Turn<'_> {
     }
 
     /// `target` is a process or a thread. Anything else is the caller's own group, or an error.
-    pub fn signal(&mut self, target: i32) -> Outcome {
-        if target <= 0 || self.is_inside(target)? { Ok(Reply::Continue) } else { Err(Errno::EPERM.into()) }
+    pub fn signal(&self, target: i32) -> Outcome {
+        if target <= 0 || self.is_inside(target)? { Ok(Return::Continue) } else { Err(Errno::EPERM.into()) }
     }
 
     fn is_inside(&self, target: i32) -> nix::Result<bool> {
         let parent_of = |pid: i32| Caller(Pid::from_raw(pid)).kin().map(|kin| kin.parent).map_err(|_| Errno::ESRCH);
         let mut ancestor: i32 = parent_of(target)?;
         for _ in 0..DEPTH_LIMIT {
-            if ancestor == self.shared.keeper || ancestor == 0 {
+            if ancestor == self.keeper || ancestor == 0 {
                 break;
             }
             // An ancestor that has died meanwhile has left the target another line of descent.
             ancestor = parent_of(ancestor).or_else(|_| parent_of(target))?;
         }
-        Ok(ancestor == self.shared.keeper)
+        Ok(ancestor == self.keeper)
     }
 }
 

@@ -9,6 +9,7 @@ use std::{
         unix::{ffi::OsStrExt, fs::FileTypeExt},
     },
     path::Path,
+    sync::Mutex,
 };
 
 use nix::{
@@ -26,11 +27,11 @@ use super::{
     address::{self, Address},
     caller::Caller,
     ledger::Identity,
-    lock,
+    lock, names,
     node::{Found, HANDLE, Node, Spot},
-    peers::{PeerKey, Repeat},
+    peers::{PeerKey, Peers, Repeat},
     resolve::Route,
-    turn::{DONE, Outcome, Reply, Stop, Turn},
+    syscall::{DONE, Outcome, Return, Stop, Syscall},
 };
 use crate::call::{Call, Peer, Permit, Protocol, Shape};
 
@@ -78,20 +79,27 @@ impl Destination {
     }
 }
 
-impl Turn<'_> {
-    pub fn address(&self, address: u64, length: u64) -> nix::Result<Vec<u8>> {
-        let length: usize = length as u32 as usize;
-        if length > ADDRESS_LIMIT { Err(Errno::EINVAL) } else { self.caller.bytes(address, length) }
-    }
+/// The calls that need to know where each socket has been let to go.
+#[derive(Default)]
+pub struct Sockets {
+    peers: Mutex<Peers>,
+}
 
+impl Sockets {
     /// Returns once this socket may connect or send to an address, with the one to give the kernel.
-    pub fn permit_peer(&mut self, socket: &Socket, bytes: Vec<u8>, is_connect: bool) -> Result<Destination, Stop> {
+    pub fn permit_peer(
+        &self,
+        syscall: &mut Syscall<'_>,
+        socket: &Socket,
+        bytes: Vec<u8>,
+        is_connect: bool,
+    ) -> Result<Destination, Stop> {
         match Address::parse(&bytes, socket.domain, is_connect)? {
             Address::Nobody => Ok(Destination::unjudged(bytes)),
             Address::Internet(given) => {
                 let redirect: Option<SocketAddr> =
-                    self.reach(socket, PeerKey::Internet(given), |_| Ok(Peer::Address(given)))?;
-                lock(&self.shared.peers).note_route(socket.inode, given, redirect.unwrap_or(given));
+                    self.reach(syscall, socket, PeerKey::Internet(given), |_| Ok(Peer::Address(given)))?;
+                lock(&self.peers).note_route(socket.inode, given, redirect.unwrap_or(given));
                 Ok(Destination {
                     bytes: redirect.map_or(bytes, address::internet),
                     internet: Some((given, redirect)),
@@ -99,16 +107,16 @@ impl Turn<'_> {
                 })
             }
             Address::Abstract(name) => {
-                self.reach(socket, PeerKey::Abstract(name.clone()), |_| Ok(Peer::Abstract(name)))?;
+                self.reach(syscall, socket, PeerKey::Abstract(name.clone()), |_| Ok(Peer::Abstract(name)))?;
                 Ok(Destination::unjudged(bytes))
             }
             Address::Path(path) => {
-                let found: Found = Route::new(self.caller, libc::AT_FDCWD, path).find(AtFlags::empty())?;
+                let found: Found = Route::new(syscall.caller(), libc::AT_FDCWD, path).find(AtFlags::empty())?;
                 if !found.file.metadata.file_type().is_socket() {
                     return Err(Errno::ECONNREFUSED.into());
                 }
-                let peer = |turn: &mut Self| Ok(Peer::Socket(turn.object(&found.file, found.path()?)));
-                self.reach(socket, PeerKey::File(Identity::of(&found.file)), peer)?;
+                let peer = |syscall: &mut Syscall<'_>| Ok(Peer::Socket(syscall.object(&found.file, found.path()?)));
+                self.reach(syscall, socket, PeerKey::File(Identity::of(&found.file)), peer)?;
                 Ok(Destination {
                     bytes: address::unix(found.file.pinned().as_bytes()),
                     internet: None,
@@ -119,111 +127,125 @@ impl Turn<'_> {
     }
 
     fn reach(
-        &mut self,
+        &self,
+        syscall: &mut Syscall<'_>,
         socket: &Socket,
         key: PeerKey,
-        peer: impl FnOnce(&mut Self) -> nix::Result<Peer>,
+        peer: impl FnOnce(&mut Syscall<'_>) -> nix::Result<Peer>,
     ) -> Result<Option<SocketAddr>, Stop> {
-        let repeat: Repeat = (self.image, socket.protocol(), key);
-        if let Some(redirect) = lock(&self.shared.peers).permit(socket.inode, &repeat) {
+        let repeat: Repeat = (syscall.image(), socket.protocol(), key);
+        if let Some(redirect) = lock(&self.peers).permit(socket.inode, &repeat) {
             return Ok(redirect);
         }
-        let peer: Peer = peer(self)?;
-        let permit: Permit = self.ask(Call::Connect { socket: socket.inode, protocol: socket.protocol(), peer })?;
+        let peer: Peer = peer(syscall)?;
+        let permit: Permit = syscall.ask(Call::Connect { socket: socket.inode, protocol: socket.protocol(), peer })?;
         if permit.repeat {
-            lock(&self.shared.peers).allow_repeat(repeat, permit.redirect);
+            lock(&self.peers).allow_repeat(repeat, permit.redirect);
         }
         Ok(permit.redirect)
     }
 
-    pub fn connect(&mut self, descriptor: RawFd, address: u64, length: u64) -> Outcome {
-        let socket: Socket = Socket::of(self.caller, descriptor)?;
-        let to: Destination = self.permit_peer(&socket, self.address(address, length)?, true)?;
+    pub fn connect(&self, syscall: &mut Syscall<'_>, descriptor: RawFd, address: u64, length: u64) -> Outcome {
+        let socket: Socket = Socket::of(syscall.caller(), descriptor)?;
+        let to: Destination = self.permit_peer(syscall, &socket, read_address(syscall, address, length)?, true)?;
         let connect = || socket::connect(socket.file.as_fd(), &to.bytes);
         let may_block: bool = socket.kind != libc::SOCK_DGRAM && socket.blocks()?;
-        let result: Result<(), Stop> = if may_block { self.patiently(connect) } else { connect().map_err(Stop::from) };
+        let result: Result<(), Stop> =
+            if may_block { syscall.blocking(connect) } else { connect().map_err(Stop::from) };
         let is_under_way: bool =
             matches!(result, Err(Stop::Signalled | Stop::Fail(Errno::EINPROGRESS | Errno::EALREADY | Errno::EINTR)));
-        lock(&self.shared.peers).set_connecting(socket.inode, to.internet.filter(|_| is_under_way));
+        lock(&self.peers).set_connecting(socket.inode, to.internet.filter(|_| is_under_way));
         result.and(DONE)
     }
 
-    pub fn bind(&mut self, descriptor: RawFd, address: u64, length: u64) -> Outcome {
-        let socket: Socket = Socket::of(self.caller, descriptor)?;
-        let bytes: Vec<u8> = self.address(address, length)?;
-        let address: Option<Peer> = match Address::parse(&bytes, socket.domain, false)? {
-            Address::Path(path) => return self.bind_file(&socket, path),
-            Address::Abstract(name) => Some(Peer::Abstract(name)),
-            Address::Internet(address) if socket.protocol() == Protocol::Udp => Some(Peer::Address(address)),
-            Address::Internet(_) | Address::Nobody => None,
-        };
-        if let Some(address) = address {
-            self.ask(Call::Listen { socket: socket.inode, protocol: socket.protocol(), address })?;
-        }
-        socket::bind(socket.file.as_fd(), &bytes)?;
-        DONE
-    }
-
-    fn bind_file(&mut self, socket: &Socket, path: OsString) -> Outcome {
-        let spot: Spot = Route::new(self.caller, libc::AT_FDCWD, path.clone()).spot()?;
-        let caller: Caller = self.caller;
-        let bind = || {
-            // `getsockname` repeats the path, so it stays as given wherever that leads to the judged directory.
-            unistd::fchdir(caller.handle(libc::AT_FDCWD)?)?;
-            let is_direct: bool = leads_to(Path::new(&path), &spot.directory);
-            if !is_direct {
-                unistd::fchdir(&spot.directory.handle)?;
-            }
-            let name: &OsString = if is_direct { &path } else { &spot.name };
-            socket::bind(socket.file.as_fd(), &address::unix(name.as_bytes())).and(unistd::chdir("/"))
-        };
-        match self.create(&spot, Shape::File, bind) {
-            Err(Stop::Fail(Errno::EEXIST)) => Err(Errno::EADDRINUSE.into()),
-            outcome => outcome,
-        }
-    }
-
-    pub fn listen(&mut self, descriptor: RawFd, backlog: i32) -> Outcome {
-        let socket: Socket = Socket::of(self.caller, descriptor)?;
-        if socket.protocol() == Protocol::Tcp {
-            let bound = || getsockname(socket.file.as_raw_fd()).and_then(internet);
-            let address: SocketAddr = bound()?;
-            self.ask(Call::Listen { socket: socket.inode, protocol: Protocol::Tcp, address: Peer::Address(address) })?;
-            if bound()? != address {
-                return Err(Stop::Again);
-            }
-        }
-        socket::listen(socket.file.as_fd(), backlog)?;
-        DONE
-    }
-
     /// The socket, if it has ever been redirected. Only then has the gate anything to hide from the caller.
-    pub fn redirected(&self, descriptor: RawFd) -> Option<Socket> {
-        if lock(&self.shared.peers).is_empty() {
+    pub fn redirected(&self, syscall: &Syscall<'_>, descriptor: RawFd) -> Option<Socket> {
+        if lock(&self.peers).is_empty() {
             return None;
         }
-        Socket::of(self.caller, descriptor).ok().filter(|socket| lock(&self.shared.peers).is_redirected(socket.inode))
+        Socket::of(syscall.caller(), descriptor).ok().filter(|socket| lock(&self.peers).is_redirected(socket.inode))
     }
 
-    pub fn peer_name(&mut self, descriptor: RawFd, address: u64, length: u64) -> Outcome {
-        let Some(socket) = self.redirected(descriptor) else { return Ok(Reply::Continue) };
+    pub fn peer_name(&self, syscall: &mut Syscall<'_>, descriptor: RawFd, address: u64, length: u64) -> Outcome {
+        let Some(socket) = self.redirected(syscall, descriptor) else { return Ok(Return::Continue) };
         let real: SocketAddr = getpeername(socket.file.as_raw_fd()).and_then(internet)?;
-        self.tell_address(&socket, address::internet(real), address, length)?;
+        self.tell_address(syscall, &socket, address::internet(real), address, length)?;
         DONE
     }
 
     /// Writes a peer's address, as the caller knows it, to a buffer whose size is at `length`.
-    pub fn tell_address(&self, socket: &Socket, real: Vec<u8>, buffer: u64, length: u64) -> nix::Result<()> {
+    pub fn tell_address(
+        &self,
+        syscall: &Syscall<'_>,
+        socket: &Socket,
+        real: Vec<u8>,
+        buffer: u64,
+        length: u64,
+    ) -> nix::Result<()> {
         let apparent: Option<SocketAddr> = match Address::parse(&real, socket.domain, true) {
-            Ok(Address::Internet(real)) => lock(&self.shared.peers).apparent(socket.inode, real),
+            Ok(Address::Internet(real)) => lock(&self.peers).apparent(socket.inode, real),
             _ => None,
         };
         let bytes: Vec<u8> = apparent.map_or(real, address::internet);
-        let room: usize = self.caller.value::<i32>(length)?.try_into().map_err(|_| Errno::EINVAL)?;
-        self.ensure_waiting()?;
-        self.caller.write(buffer, &bytes[..room.min(bytes.len())])?;
-        self.caller.write(length, &(bytes.len() as u32).to_ne_bytes())
+        let room: usize = syscall.caller().value::<i32>(length)?.try_into().map_err(|_| Errno::EINVAL)?;
+        syscall.ensure_waiting()?;
+        syscall.caller().write(buffer, &bytes[..room.min(bytes.len())])?;
+        syscall.caller().write(length, &(bytes.len() as u32).to_ne_bytes())
     }
+}
+
+pub fn read_address(syscall: &Syscall<'_>, address: u64, length: u64) -> nix::Result<Vec<u8>> {
+    let length: usize = length as u32 as usize;
+    if length > ADDRESS_LIMIT { Err(Errno::EINVAL) } else { syscall.caller().bytes(address, length) }
+}
+
+pub fn bind(syscall: &mut Syscall<'_>, descriptor: RawFd, address: u64, length: u64) -> Outcome {
+    let socket: Socket = Socket::of(syscall.caller(), descriptor)?;
+    let bytes: Vec<u8> = read_address(syscall, address, length)?;
+    let address: Option<Peer> = match Address::parse(&bytes, socket.domain, false)? {
+        Address::Path(path) => return bind_file(syscall, &socket, path),
+        Address::Abstract(name) => Some(Peer::Abstract(name)),
+        Address::Internet(address) if socket.protocol() == Protocol::Udp => Some(Peer::Address(address)),
+        Address::Internet(_) | Address::Nobody => None,
+    };
+    if let Some(address) = address {
+        syscall.ask(Call::Listen { socket: socket.inode, protocol: socket.protocol(), address })?;
+    }
+    socket::bind(socket.file.as_fd(), &bytes)?;
+    DONE
+}
+
+fn bind_file(syscall: &mut Syscall<'_>, socket: &Socket, path: OsString) -> Outcome {
+    let spot: Spot = Route::new(syscall.caller(), libc::AT_FDCWD, path.clone()).spot()?;
+    let caller: Caller = syscall.caller();
+    let bind = || {
+        // `getsockname` repeats the path, so it stays as given wherever that leads to the judged directory.
+        unistd::fchdir(caller.handle(libc::AT_FDCWD)?)?;
+        let is_direct: bool = leads_to(Path::new(&path), &spot.directory);
+        if !is_direct {
+            unistd::fchdir(&spot.directory.handle)?;
+        }
+        let name: &OsString = if is_direct { &path } else { &spot.name };
+        socket::bind(socket.file.as_fd(), &address::unix(name.as_bytes())).and(unistd::chdir("/"))
+    };
+    match names::create(syscall, &spot, Shape::File, bind) {
+        Err(Stop::Fail(Errno::EEXIST)) => Err(Errno::EADDRINUSE.into()),
+        outcome => outcome,
+    }
+}
+
+pub fn listen(syscall: &mut Syscall<'_>, descriptor: RawFd, backlog: i32) -> Outcome {
+    let socket: Socket = Socket::of(syscall.caller(), descriptor)?;
+    if socket.protocol() == Protocol::Tcp {
+        let bound = || getsockname(socket.file.as_raw_fd()).and_then(internet);
+        let address: SocketAddr = bound()?;
+        syscall.ask(Call::Listen { socket: socket.inode, protocol: Protocol::Tcp, address: Peer::Address(address) })?;
+        if bound()? != address {
+            return Err(Stop::Again);
+        }
+    }
+    socket::listen(socket.file.as_fd(), backlog)?;
+    DONE
 }
 
 fn internet(address: SockaddrStorage) -> nix::Result<SocketAddr> {

@@ -1,13 +1,13 @@
 //! The gate against a scripted supervisor: what it reports, and what it keeps to itself.
 
-use std::{fs, path::Path, sync::mpsc, thread};
+use std::{collections::HashMap, fs, path::Path, sync::mpsc, thread};
 
 use nix::errno::Errno;
 
 use super::*;
 use crate::{
     call::{Call, Event, Interpreter, Marks, Names, Pattern, Permit, Place},
-    floor::{Exit, Limits},
+    floor::{Exit, Floor, Limits},
 };
 
 fn names(names: &[&str]) -> Names {

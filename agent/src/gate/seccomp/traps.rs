@@ -1,6 +1,6 @@
 //! Every call that the gate traps: when, and what answers it. The filter is compiled from this table.
 
-use std::mem::offset_of;
+use std::{mem::offset_of, sync::Arc};
 
 use libc::*;
 use nix::errno::Errno;
@@ -8,14 +8,23 @@ use syshold_sys::notify::Notification;
 
 use super::{
     attributes::{
+        self,
         Precision::{Microseconds, Nanoseconds, Seconds},
         Subject::{self, Descriptor},
     },
-    names::At,
-    open::UNNAMED,
-    turn::{Outcome, Reply, Turn},
+    devices::Terminals,
+    exec::Images,
+    load::Loader,
+    names::{self, At},
+    node::Node,
+    open::{Opener, UNNAMED},
+    signals::Signals,
+    sockets::{self, Sockets},
+    syscall::{Outcome, Return, Syscall},
+    transfer,
 };
-use {Answer::*, When::*};
+use crate::{call::Watch, floor::Floor, gate::Sink};
+use {Handler::*, When::*};
 
 const ARCH_SET_FS: u32 = 0x1002;
 const F_SETOWN_EX: u32 = 15;
@@ -34,13 +43,13 @@ enum When {
 }
 
 #[derive(Clone, Copy)]
-enum Answer {
-    Gate(fn(&mut Turn<'_>, [u64; 6]) -> Outcome),
+enum Handler {
+    Gate(fn(&Handlers, &mut Syscall<'_>, [u64; 6]) -> Outcome),
     /// The filter answers by itself.
     Fixed(Errno),
 }
 
-type Trap = (c_long, When, Answer);
+type Trap = (c_long, When, Handler);
 
 fn at(start: u64, path: u64) -> At {
     (start as i32, path)
@@ -69,61 +78,61 @@ fn timed(start: u64, path: u64, flags: i32) -> Subject {
 
 #[rustfmt::skip]
 const TRAPS: &[Trap] = &[
-    (SYS_openat, OpensFile(2), Gate(|turn, a| turn.open(at(a[0], a[1]), a[2] as i32, a[3]))),
-    (SYS_open, OpensFile(1), Gate(|turn, a| turn.open(here(a[0]), a[1] as i32, a[2]))),
-    (SYS_creat, Always, Gate(|turn, a| turn.open(here(a[0]), O_CREAT | O_WRONLY | O_TRUNC, a[1]))),
+    (SYS_openat, OpensFile(2), Gate(|h, s, a| h.opener.open(s, at(a[0], a[1]), a[2] as i32, a[3]))),
+    (SYS_open, OpensFile(1), Gate(|h, s, a| h.opener.open(s, here(a[0]), a[1] as i32, a[2]))),
+    (SYS_creat, Always, Gate(|h, s, a| h.opener.open(s, here(a[0]), O_CREAT | O_WRONLY | O_TRUNC, a[1]))),
     // Its flags are in memory, and an `O_PATH` descriptor cannot be handed to a caller. Programs fall back.
     (SYS_openat2, Always, Fixed(Errno::ENOSYS)),
 
-    (SYS_execve, Always, Gate(|turn, a| turn.exec(here(a[0]), a[1], 0))),
-    (SYS_execveat, Always, Gate(|turn, a| turn.exec(at(a[0], a[1]), a[2], a[4] as i32))),
+    (SYS_execve, Always, Gate(|h, s, a| h.images.exec(s, here(a[0]), a[1], 0))),
+    (SYS_execveat, Always, Gate(|h, s, a| h.images.exec(s, at(a[0], a[1]), a[2], a[4] as i32))),
     // Every runtime begins with this, so even a static program that opens nothing is seen to start.
-    (SYS_arch_prctl, Is(0, ARCH_SET_FS), Gate(|_, _| Ok(Reply::Continue))),
+    (SYS_arch_prctl, Is(0, ARCH_SET_FS), Gate(|_, _, _| Ok(Return::Continue))),
 
-    (SYS_unlink, Always, Gate(|turn, a| turn.unlink(here(a[0]), 0))),
-    (SYS_unlinkat, Always, Gate(|turn, a| turn.unlink(at(a[0], a[1]), a[2] as i32))),
-    (SYS_rmdir, Always, Gate(|turn, a| turn.unlink(here(a[0]), AT_REMOVEDIR))),
-    (SYS_mkdir, Always, Gate(|turn, a| turn.mkdir(here(a[0]), a[1]))),
-    (SYS_mkdirat, Always, Gate(|turn, a| turn.mkdir(at(a[0], a[1]), a[2]))),
-    (SYS_mknod, Always, Gate(|turn, a| turn.mknod(here(a[0]), a[1], a[2]))),
-    (SYS_mknodat, Always, Gate(|turn, a| turn.mknod(at(a[0], a[1]), a[2], a[3]))),
-    (SYS_symlink, Always, Gate(|turn, a| turn.symlink(a[0], here(a[1])))),
-    (SYS_symlinkat, Always, Gate(|turn, a| turn.symlink(a[0], at(a[1], a[2])))),
-    (SYS_link, Always, Gate(|turn, a| turn.link(here(a[0]), here(a[1]), 0))),
-    (SYS_linkat, Always, Gate(|turn, a| turn.link(at(a[0], a[1]), at(a[2], a[3]), a[4] as i32))),
-    (SYS_rename, Always, Gate(|turn, a| turn.rename(here(a[0]), here(a[1]), 0))),
-    (SYS_renameat, Always, Gate(|turn, a| turn.rename(at(a[0], a[1]), at(a[2], a[3]), 0))),
-    (SYS_renameat2, Always, Gate(|turn, a| turn.rename(at(a[0], a[1]), at(a[2], a[3]), a[4] as u32))),
+    (SYS_unlink, Always, Gate(|_, s, a| names::unlink(s, here(a[0]), 0))),
+    (SYS_unlinkat, Always, Gate(|_, s, a| names::unlink(s, at(a[0], a[1]), a[2] as i32))),
+    (SYS_rmdir, Always, Gate(|_, s, a| names::unlink(s, here(a[0]), AT_REMOVEDIR))),
+    (SYS_mkdir, Always, Gate(|_, s, a| names::mkdir(s, here(a[0]), a[1]))),
+    (SYS_mkdirat, Always, Gate(|_, s, a| names::mkdir(s, at(a[0], a[1]), a[2]))),
+    (SYS_mknod, Always, Gate(|_, s, a| names::mknod(s, here(a[0]), a[1], a[2]))),
+    (SYS_mknodat, Always, Gate(|_, s, a| names::mknod(s, at(a[0], a[1]), a[2], a[3]))),
+    (SYS_symlink, Always, Gate(|_, s, a| names::symlink(s, a[0], here(a[1])))),
+    (SYS_symlinkat, Always, Gate(|_, s, a| names::symlink(s, a[0], at(a[1], a[2])))),
+    (SYS_link, Always, Gate(|_, s, a| names::link(s, here(a[0]), here(a[1]), 0))),
+    (SYS_linkat, Always, Gate(|_, s, a| names::link(s, at(a[0], a[1]), at(a[2], a[3]), a[4] as i32))),
+    (SYS_rename, Always, Gate(|_, s, a| names::rename(s, here(a[0]), here(a[1]), 0))),
+    (SYS_renameat, Always, Gate(|_, s, a| names::rename(s, at(a[0], a[1]), at(a[2], a[3]), 0))),
+    (SYS_renameat2, Always, Gate(|_, s, a| names::rename(s, at(a[0], a[1]), at(a[2], a[3]), a[4] as u32))),
 
-    (SYS_truncate, Always, Gate(|turn, a| turn.truncate(file(a[0]), a[1] as i64))),
-    (SYS_chmod, Always, Gate(|turn, a| turn.chmod(file(a[0]), a[1]))),
-    (SYS_fchmod, Always, Gate(|turn, a| turn.chmod(Descriptor(a[0] as i32), a[1]))),
-    (SYS_fchmodat, Always, Gate(|turn, a| turn.chmod(Subject::Path(at(a[0], a[1]), 0), a[2]))),
-    (SYS_chown, Always, Gate(|turn, a| turn.chown(file(a[0]), a[1], a[2]))),
-    (SYS_lchown, Always, Gate(|turn, a| turn.chown(link(a[0]), a[1], a[2]))),
-    (SYS_fchown, Always, Gate(|turn, a| turn.chown(Descriptor(a[0] as i32), a[1], a[2]))),
-    (SYS_fchownat, Always, Gate(|turn, a| turn.chown(Subject::Path(at(a[0], a[1]), a[4] as i32), a[2], a[3]))),
-    (SYS_utime, Always, Gate(|turn, a| turn.set_times(file(a[0]), a[1], Seconds))),
-    (SYS_utimes, Always, Gate(|turn, a| turn.set_times(file(a[0]), a[1], Microseconds))),
-    (SYS_futimesat, Always, Gate(|turn, a| turn.set_times(timed(a[0], a[1], 0), a[2], Microseconds))),
-    (SYS_utimensat, Always, Gate(|turn, a| turn.set_times(timed(a[0], a[1], a[3] as i32), a[2], Nanoseconds))),
-    (SYS_setxattr, Always, Gate(|turn, a| turn.set_xattr(file(a[0]), a))),
-    (SYS_lsetxattr, Always, Gate(|turn, a| turn.set_xattr(link(a[0]), a))),
-    (SYS_fsetxattr, Always, Gate(|turn, a| turn.set_xattr(Descriptor(a[0] as i32), a))),
-    (SYS_removexattr, Always, Gate(|turn, a| turn.remove_xattr(file(a[0]), a[1]))),
-    (SYS_lremovexattr, Always, Gate(|turn, a| turn.remove_xattr(link(a[0]), a[1]))),
-    (SYS_fremovexattr, Always, Gate(|turn, a| turn.remove_xattr(Descriptor(a[0] as i32), a[1]))),
+    (SYS_truncate, Always, Gate(|_, s, a| attributes::truncate(s, file(a[0]), a[1] as i64))),
+    (SYS_chmod, Always, Gate(|_, s, a| attributes::chmod(s, file(a[0]), a[1]))),
+    (SYS_fchmod, Always, Gate(|_, s, a| attributes::chmod(s, Descriptor(a[0] as i32), a[1]))),
+    (SYS_fchmodat, Always, Gate(|_, s, a| attributes::chmod(s, Subject::Path(at(a[0], a[1]), 0), a[2]))),
+    (SYS_chown, Always, Gate(|_, s, a| attributes::chown(s, file(a[0]), a[1], a[2]))),
+    (SYS_lchown, Always, Gate(|_, s, a| attributes::chown(s, link(a[0]), a[1], a[2]))),
+    (SYS_fchown, Always, Gate(|_, s, a| attributes::chown(s, Descriptor(a[0] as i32), a[1], a[2]))),
+    (SYS_fchownat, Always, Gate(|_, s, a| attributes::chown(s, Subject::Path(at(a[0], a[1]), a[4] as i32), a[2], a[3]))),
+    (SYS_utime, Always, Gate(|_, s, a| attributes::set_times(s, file(a[0]), a[1], Seconds))),
+    (SYS_utimes, Always, Gate(|_, s, a| attributes::set_times(s, file(a[0]), a[1], Microseconds))),
+    (SYS_futimesat, Always, Gate(|_, s, a| attributes::set_times(s, timed(a[0], a[1], 0), a[2], Microseconds))),
+    (SYS_utimensat, Always, Gate(|_, s, a| attributes::set_times(s, timed(a[0], a[1], a[3] as i32), a[2], Nanoseconds))),
+    (SYS_setxattr, Always, Gate(|_, s, a| attributes::set_xattr(s, file(a[0]), a))),
+    (SYS_lsetxattr, Always, Gate(|_, s, a| attributes::set_xattr(s, link(a[0]), a))),
+    (SYS_fsetxattr, Always, Gate(|_, s, a| attributes::set_xattr(s, Descriptor(a[0] as i32), a))),
+    (SYS_removexattr, Always, Gate(|_, s, a| attributes::remove_xattr(s, file(a[0]), a[1]))),
+    (SYS_lremovexattr, Always, Gate(|_, s, a| attributes::remove_xattr(s, link(a[0]), a[1]))),
+    (SYS_fremovexattr, Always, Gate(|_, s, a| attributes::remove_xattr(s, Descriptor(a[0] as i32), a[1]))),
 
-    (SYS_connect, Always, Gate(|turn, a| turn.connect(a[0] as i32, a[1], a[2]))),
-    (SYS_bind, Always, Gate(|turn, a| turn.bind(a[0] as i32, a[1], a[2]))),
-    (SYS_listen, Always, Gate(|turn, a| turn.listen(a[0] as i32, a[1] as i32))),
-    (SYS_sendto, NotNull(4), Gate(|turn, a| turn.send_to(a))),
-    (SYS_sendmsg, Always, Gate(|turn, a| turn.send_message(a[0] as i32, a[1], a[2] as i32))),
-    (SYS_sendmmsg, Always, Gate(|turn, a| turn.send_messages(a[0] as i32, a[1], a[2] as u32, a[3] as i32))),
+    (SYS_connect, Always, Gate(|h, s, a| h.sockets.connect(s, a[0] as i32, a[1], a[2]))),
+    (SYS_bind, Always, Gate(|_, s, a| sockets::bind(s, a[0] as i32, a[1], a[2]))),
+    (SYS_listen, Always, Gate(|_, s, a| sockets::listen(s, a[0] as i32, a[1] as i32))),
+    (SYS_sendto, NotNull(4), Gate(|h, s, a| transfer::send_to(&h.sockets, s, a))),
+    (SYS_sendmsg, Always, Gate(|h, s, a| transfer::send_message(&h.sockets, s, a[0] as i32, a[1], a[2] as i32))),
+    (SYS_sendmmsg, Always, Gate(|h, s, a| transfer::send_messages(&h.sockets, s, a[0] as i32, a[1], a[2] as u32, a[3] as i32))),
     // These only keep a redirect out of sight.
-    (SYS_getpeername, Always, Gate(|turn, a| turn.peer_name(a[0] as i32, a[1], a[2]))),
-    (SYS_recvfrom, NotNull(4), Gate(|turn, a| turn.receive_from(a))),
-    (SYS_recvmsg, Always, Gate(|turn, a| turn.receive_message(a[0] as i32, a[1], a[2] as i32))),
+    (SYS_getpeername, Always, Gate(|h, s, a| h.sockets.peer_name(s, a[0] as i32, a[1], a[2]))),
+    (SYS_recvfrom, NotNull(4), Gate(|h, s, a| transfer::receive_from(&h.sockets, s, a))),
+    (SYS_recvmsg, Always, Gate(|h, s, a| transfer::receive_message(&h.sockets, s, a[0] as i32, a[1], a[2] as i32))),
 
     // The gate could not read the calls of a process that is not dumpable. This "succeeds" and changes nothing.
     (SYS_prctl, Is(0, PR_SET_DUMPABLE as u32), Fixed(Errno::UnknownErrno)),
@@ -134,12 +143,12 @@ const TRAPS: &[Trap] = &[
 /// For kernels whose Landlock cannot keep signals inside the sandbox.
 #[rustfmt::skip]
 const SIGNAL_TRAPS: &[Trap] = &[
-    (SYS_kill, Always, Gate(|turn, a| turn.kill(a[0] as i32))),
-    (SYS_tkill, Always, Gate(|turn, a| turn.signal(a[0] as i32))),
-    (SYS_tgkill, Always, Gate(|turn, a| turn.signal(a[0] as i32))),
-    (SYS_rt_sigqueueinfo, Always, Gate(|turn, a| turn.signal(a[0] as i32))),
-    (SYS_rt_tgsigqueueinfo, Always, Gate(|turn, a| turn.signal(a[0] as i32))),
-    (SYS_fcntl, Is(1, F_SETOWN as u32), Gate(|turn, a| turn.kill(a[2] as i32))),
+    (SYS_kill, Always, Gate(|h, _, a| h.signals.kill(a[0] as i32))),
+    (SYS_tkill, Always, Gate(|h, _, a| h.signals.signal(a[0] as i32))),
+    (SYS_tgkill, Always, Gate(|h, _, a| h.signals.signal(a[0] as i32))),
+    (SYS_rt_sigqueueinfo, Always, Gate(|h, _, a| h.signals.signal(a[0] as i32))),
+    (SYS_rt_tgsigqueueinfo, Always, Gate(|h, _, a| h.signals.signal(a[0] as i32))),
+    (SYS_fcntl, Is(1, F_SETOWN as u32), Gate(|h, _, a| h.signals.kill(a[2] as i32))),
     // These name their target by a descriptor or in memory, where it could be swapped.
     (SYS_pidfd_send_signal, Always, Fixed(Errno::ENOSYS)),
     (SYS_fcntl, Is(1, F_SETOWN_EX), Fixed(Errno::EPERM)),
@@ -147,18 +156,40 @@ const SIGNAL_TRAPS: &[Trap] = &[
     (SYS_ioctl, Is(1, SIOCSPGRP), Fixed(Errno::EPERM)),
 ];
 
-pub fn handle(turn: &mut Turn<'_>, call: &Notification) -> Outcome {
-    let handler = TRAPS.iter().chain(SIGNAL_TRAPS).find_map(|&(number, _, answer)| match answer {
-        Gate(handler) if number == call.number => Some(handler),
-        _ => None,
-    });
-    handler.ok_or(Errno::ENOSYS)?(turn, call.arguments)
+/// The handlers that remember something between calls.
+pub struct Handlers {
+    images: Images,
+    opener: Opener,
+    sockets: Sockets,
+    signals: Signals,
+}
+
+impl Handlers {
+    pub fn new(watch: Watch, sink: &Sink, floor: Arc<Floor>, terminal: Option<Node>, keeper: i32) -> Self {
+        let watch = Arc::new(watch);
+        let loader = Loader::new(Arc::clone(&watch), Arc::clone(sink), floor);
+        Self {
+            opener: Opener::new(watch.secrets.clone(), loader, Terminals::new(terminal)),
+            images: Images::new(watch, Arc::clone(sink)),
+            sockets: Sockets::default(),
+            signals: Signals::new(keeper),
+        }
+    }
+
+    pub fn handle(&self, syscall: &mut Syscall<'_>, call: &Notification) -> Outcome {
+        self.images.identify(syscall)?;
+        let handler = TRAPS.iter().chain(SIGNAL_TRAPS).find_map(|&(number, _, handler)| match handler {
+            Gate(handler) if number == call.number => Some(handler),
+            _ => None,
+        });
+        handler.ok_or(Errno::ENOSYS)?(self, syscall, call.arguments)
+    }
 }
 
 /// The floor's filter refuses other architectures, and a refusal outranks a trap, so this one need not look.
 pub fn compile(landlock_abi: u32) -> Vec<sock_filter> {
     let mut program: Vec<sock_filter> = Vec::new();
-    for &(number, when, answer) in
+    for &(number, when, handler) in
         TRAPS.iter().chain(if landlock_abi < SCOPED_SIGNALS_ABI { SIGNAL_TRAPS } else { &[] })
     {
         let tests: Vec<sock_filter> = when.compile();
@@ -167,7 +198,7 @@ pub fn compile(landlock_abi: u32) -> Vec<sock_filter> {
             jump(BPF_JEQ, number as u32, 0, tests.len() as u8 + 1),
         ]);
         program.extend(tests);
-        program.push(finish(match answer {
+        program.push(finish(match handler {
             Gate(_) => SECCOMP_RET_USER_NOTIF,
             Fixed(errno) => SECCOMP_RET_ERRNO | errno as u32,
         }));

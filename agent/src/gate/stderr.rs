@@ -19,12 +19,22 @@ use nix::{
 };
 use syshold_sys::process;
 
+use super::Gate;
+use crate::call::Request;
+
+/// Writes a line there, if the call still waits: only then is the pid sure to be its caller's. It never blocks.
+pub fn tell_caller(gate: &dyn Gate, request: &Request, line: &str) {
+    if let Some(stderr) = Captured::of(request.actor.pid).filter(|_| gate.is_waiting(request.id)) {
+        stderr.say(line);
+    }
+}
+
 /// The write end of a pipe, or a socket, that the process itself could write to.
-pub struct Captured(File);
+struct Captured(File);
 
 impl Captured {
     /// None if it is our own stderr, or a file, where a line of ours could spoil somebody's output.
-    pub fn of(pid: u32) -> Option<Self> {
+    fn of(pid: u32) -> Option<Self> {
         let copy: OwnedFd = process::copy_descriptor(Pid::from_raw(pid.cast_signed()), libc::STDERR_FILENO).ok()?;
         let mode: OFlag = OFlag::from_bits_retain(fcntl(&copy, FcntlArg::F_GETFL).ok()?);
         let stream: File = copy.into();
@@ -40,8 +50,8 @@ impl Captured {
         }
     }
 
-    /// Never blocks. What does not fit is dropped.
-    pub fn say(mut self, line: &str) {
+    /// What does not fit is dropped.
+    fn say(mut self, line: &str) {
         let line: String = format!("{line}\n");
         let flags: MsgFlags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
         if socket::send(self.0.as_raw_fd(), line.as_bytes(), flags) == Err(nix::Error::ENOTSOCK) {

@@ -3,13 +3,13 @@
 //! The object is committed, so that `cargo install` needs none of these tools.
 
 use std::{
-    env, fs,
+    fs,
     os::unix::fs::symlink,
     path::{Path, PathBuf},
     process::Command,
 };
 
-use anyhow::{Context, Error, Result};
+use anyhow::{Context, Error, Result, ensure};
 
 use crate::{
     cargo::{cargo, target},
@@ -24,7 +24,7 @@ const LIBRARY: &str = "lib/rustlib/src/rust/library";
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Write nothing: check format and lints, that the hooks build, and that the stamp matches their sources
+    /// Write nothing: check format and lints, and that the sources build to the bytes of the committed object
     #[arg(long)]
     pub check: bool,
 }
@@ -35,9 +35,16 @@ pub fn run(options: &Options) -> Result<()> {
     if options.check {
         step("Checking the eBPF hooks");
         cargo(&["fmt", "--check"]).current_dir(directory.join("hooks")).run()?;
-        toolchain.cargo("clippy")?.args(["--locked", "--", "--deny", "warnings"]).run()?;
         stamp::check(&directory).map_err(Error::msg)?;
-        toolchain.build()?;
+        // `cargo clippy` would go through `core` a second time.
+        let mut clippy = toolchain.cargo("rustc");
+        clippy.env("RUSTC_WORKSPACE_WRAPPER", "clippy-driver").args(["--locked", "--", "--deny", "warnings"]).run()?;
+        ensure!(
+            toolchain.build()? == fs::read(directory.join(stamp::OBJECT))?,
+            "agent-ebpf/{} is not what its sources build to with {}; run `cargo xtask ebpf`",
+            stamp::OBJECT,
+            toolchain.compiler
+        );
         return Ok(());
     }
     let object: Vec<u8> = toolchain.build()?;
@@ -68,8 +75,7 @@ impl Toolchain {
         format!("compiler = \"{}\"\nlinker = \"bpf-linker {LINKER_VERSION}\"\n", self.compiler)
     }
 
-    fn cargo(&self, subcommand: &str) -> Result<Command> {
-        let cargo_home: PathBuf = env::var_os("CARGO_HOME").context("run this through cargo")?.into();
+    fn cargo(&self, subcommand: &str) -> Command {
         let mut flags: Vec<String> = vec![
             "-Ctarget-cpu=v3".to_owned(),
             "-Cdebuginfo=2".to_owned(),
@@ -78,7 +84,7 @@ impl Toolchain {
             "-Clink-arg=--disable-expand-memcpy-in-order".to_owned(),
             format!("-Clinker={}", self.linker.display()),
         ];
-        for (path, name) in [(checkout(), "/syshold"), (&cargo_home, "/cargo"), (&self.library, "/rust")] {
+        for (path, name) in [(checkout(), "/syshold"), (&self.library, "/rust")] {
             flags.push(format!("--remap-path-prefix={}={name}", path.display()));
         }
         let mut command: Command = cargo(&[subcommand, "--release", "--target", TARGET, "-Zbuild-std=core"]);
@@ -86,19 +92,21 @@ impl Toolchain {
             .current_dir(checkout().join("agent-ebpf/hooks"))
             .env("CARGO_TARGET_DIR", target().join("ebpf"))
             .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
+            .env("RUSTC_WRAPPER", checkout().join("xtask/src/ebpf/reproducible.sh"))
             // No release of Rust ships `core` for BPF, and building it is unstable.
             .env("RUSTC_BOOTSTRAP", "1")
             .env("__CARGO_TESTS_ONLY_SRC_ROOT", &self.library);
-        Ok(command)
+        command
     }
 
     fn build(&self) -> Result<Vec<u8>> {
-        self.cargo("build")?.run()?;
+        self.cargo("build").run()?;
         let linked: PathBuf = target().join("ebpf").join(TARGET).join("release/syshold-hooks");
         let stripped: PathBuf = linked.with_extension("o");
         // DWARF is there only for the linker to derive BTF from.
         let host: String = Command::new("rustc").args(["--print", "host-tuple"]).read()?;
         Command::new(self.sysroot.join("lib/rustlib").join(host).join("bin/rust-objcopy"))
+            .env("LD_LIBRARY_PATH", self.sysroot.join("lib"))
             .arg("--strip-debug")
             .args([&linked, &stripped])
             .run()?;

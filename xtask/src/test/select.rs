@@ -1,0 +1,122 @@
+//! Which tests run where. Their names come from the built programs, so a new test is never left out by mistake.
+
+use std::{collections::BTreeSet, process::Command, time::Duration};
+
+use anyhow::{Result, ensure};
+use syshold_tests::Backend;
+
+use super::{
+    build::{Build, Program},
+    guests::Machine,
+    plan::{Filters, Plan, Suite, Variables},
+};
+use crate::host::Run;
+
+/// What was asked for.
+#[derive(Default)]
+pub struct Scope {
+    pub whole: bool,
+    /// If there are any, all of these and nothing else.
+    pub suites: Vec<String>,
+    pub filters: Filters,
+    pub machines: Vec<Machine>,
+    /// Whether the guests share the tests out, or each runs them all.
+    pub divided: bool,
+    pub host_env: Variables,
+    pub guest_env: Variables,
+    pub timeout: Option<Duration>,
+}
+
+impl Scope {
+    pub fn check(&self, plan: &Plan) -> Result<()> {
+        self.suites.iter().try_for_each(|name| plan.suite(name).map(drop))
+    }
+
+    pub fn has(&self, suite: &str) -> bool {
+        self.suites.is_empty() || self.suites.iter().any(|name| name == suite)
+    }
+
+    pub fn is_shortened(&self) -> bool {
+        !self.whole && self.suites.is_empty()
+    }
+
+    fn wants(&self, test: &str) -> bool {
+        self.filters.0.is_empty() || self.filters.matches(test)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Planned<'a> {
+    pub program: &'a Program,
+    pub suite: &'a Suite,
+}
+
+/// One start of a test program.
+#[derive(Clone)]
+pub struct Batch<'a> {
+    pub planned: Planned<'a>,
+    pub backend: Backend,
+    pub chosen: BTreeSet<String>,
+}
+
+pub fn suites<'a>(plan: &'a Plan, scope: &Scope, build: &'a Build) -> Result<Vec<Planned<'a>>> {
+    let wanted = build.suites.iter().filter(|(name, _)| scope.has(name));
+    wanted.map(|(name, program)| Ok(Planned { program, suite: plan.suite(name)? })).collect()
+}
+
+impl<'a> Planned<'a> {
+    pub fn on_host(self, scope: &Scope) -> Result<Batch<'a>> {
+        let Suite { guests_only, own_daemon, ci, .. } = self.suite;
+        let all = self.list(Backend::Seccomp, None, scope, &[own_daemon, &ci.host_skips])?;
+        let is_left = |test: &str| scope.is_shortened() && ci.host_skips.matches(test);
+        Ok(all.only(|test| !guests_only && !own_daemon.matches(test) && !is_left(test)))
+    }
+
+    pub fn on_ebpf(self, scope: &Scope) -> Result<Batch<'a>> {
+        let Suite { no_sandbox, mostly_asleep, ci, .. } = self.suite;
+        let tag = ci.ebpf_tag.as_deref().filter(|_| scope.is_shortened());
+        let all = self.list(Backend::Ebpf, tag, scope, &[no_sandbox, mostly_asleep, &ci.ebpf, &ci.ebpf_skips])?;
+        let is_in_ci = |test: &str| (tag.is_some() || ci.ebpf.matches(test)) && !ci.ebpf_skips.matches(test);
+        Ok(all.only(|test| !no_sandbox.matches(test) && (!scope.is_shortened() || is_in_ci(test))))
+    }
+
+    /// The oldest kernel has the least help from Landlock.
+    pub fn on_oldest_seccomp(self, scope: &Scope) -> Result<Batch<'a>> {
+        let Some(tag) = &self.suite.ci.oldest_seccomp_tag else {
+            return Ok(Batch { planned: self, backend: Backend::Seccomp, chosen: BTreeSet::new() });
+        };
+        Ok(self.list(Backend::Seccomp, Some(tag), scope, &[])?.only(|test| !self.suite.no_sandbox.matches(test)))
+    }
+
+    /// Each of the plan's `filters` must match something, or a renamed test would drop out of CI unseen.
+    fn list(self, backend: Backend, tag: Option<&str>, scope: &Scope, filters: &[&Filters]) -> Result<Batch<'a>> {
+        let names = |flags: &[&str]| -> Result<BTreeSet<String>> {
+            let mut program = Command::new(&self.program.path);
+            program.args(["--list", "--format=terse"]).args(flags).env("SYSHOLD_TEST_BACKEND", backend.name());
+            let listing = program.envs(tag.map(|tag| ("SYSHOLD_TEST_TAG", tag))).read()?;
+            Ok(listing.lines().filter_map(|line| line.strip_suffix(": test")).map(String::from).collect())
+        };
+        let (all, ignored) = (names(&[])?, names(&["--ignored"])?);
+        for part in filters.iter().flat_map(|filters| &filters.0) {
+            let is_found = all.iter().any(|test| test.contains(part));
+            ensure!(is_found, "xtask/suites.toml: no test of {} has `{part}` in its name", self.program.name);
+        }
+        let runs =
+            |test: &String| scope.wants(test) && (!ignored.contains(test) || self.suite.own_daemon.matches(test));
+        Ok(Batch { planned: self, backend, chosen: all.iter().filter(|test| runs(test)).cloned().collect() })
+    }
+}
+
+impl Batch<'_> {
+    pub fn name(&self) -> String {
+        format!("{} on {}", self.planned.program.name, self.backend.name())
+    }
+
+    pub fn only(&self, mut keep: impl FnMut(&str) -> bool) -> Self {
+        Self { chosen: self.chosen.iter().filter(|test| keep(test)).cloned().collect(), ..*self }
+    }
+
+    pub fn arguments(&self) -> impl Iterator<Item = &str> {
+        ["--include-ignored", "--exact"].into_iter().chain(self.chosen.iter().map(String::as_str))
+    }
+}

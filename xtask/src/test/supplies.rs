@@ -1,0 +1,34 @@
+//! What the tests need from outside. It is fetched while the build runs, and before any guest boots: they have no network.
+
+use anyhow::Result;
+use syshold_tests::supplies;
+
+use super::{guests::Machine, select::Scope};
+use crate::{cargo::Profile, host, package, vm};
+
+pub const LINTERS: [&str; 2] = ["python3-pip", "shellcheck"];
+
+/// The programs that tests run.
+const PROGRAMS: &str = "\
+    acl attr btrfs-progs bubblewrap build-essential busybox-static ccache cmake curl default-jdk-headless e2fsprogs \
+    gh git golang-go iproute2 jq libpython3.11-testsuite maven musl-tools netcat-openbsd openssh-client openssl perl \
+    postgresql-client procps python3 python3-jsonschema python3-pip python3-venv rsync ruby socat sqlite3 strace \
+    sudo tmux unzip vim wget xfsprogs zip zsh zstd";
+
+pub fn fetch(scope: &Scope, machines: &[Machine], packs: bool) -> Result<()> {
+    let mut packages = Vec::from_iter(PROGRAMS.split_whitespace());
+    packages.extend(vm::PACKAGES.into_iter().filter(|_| packs || !machines.is_empty()));
+    packages.extend(package::PACKAGES.into_iter().filter(|_| packs));
+    host::install(&packages)?;
+    host::install_node()?;
+    machines.iter().try_for_each(|machine| machine.guest().prepare())?;
+
+    let build = Profile::Debug.directory();
+    if scope.has("corpus") {
+        supplies::corpus(&build)?;
+    }
+    if scope.has("agents") && !scope.is_shortened() {
+        supplies::agents()?.iter().try_for_each(|name| supplies::agent(&build, name).map(drop))?;
+    }
+    Ok(())
+}
