@@ -1,4 +1,4 @@
-//! Ties the committed eBPF object to its sources. xtask writes the stamp, and the agent's build script checks it.
+//! Ties the committed eBPF object to its sources. xtask writes the stamp, and the daemon's build script checks it.
 
 use std::{
     fs, io,

@@ -55,19 +55,19 @@ impl Listener {
         if let Err(error) = tell_systemd() {
             log::warn!("cannot tell systemd that the daemon has started: {error}");
         }
-        let mut seats: HashMap<u32, Rc<()>> = HashMap::new();
+        let mut connections: HashMap<u32, Rc<()>> = HashMap::new();
         loop {
             let Ok((stream, client)) = self.socket.accept().await.and_then(|(stream, _)| identify(stream)) else {
                 tokio::time::sleep(RETRY).await;
                 continue;
             };
             // Each of a user's connections holds a clone.
-            let seat: Rc<()> = Rc::clone(seats.entry(client.uid).or_default());
-            if Rc::strong_count(&seat) <= CONNECTIONS_PER_USER + 1 {
+            let token: Rc<()> = Rc::clone(connections.entry(client.uid).or_default());
+            if Rc::strong_count(&token) <= CONNECTIONS_PER_USER + 1 {
                 let shared: Rc<Shared> = Rc::clone(&shared);
                 tokio::task::spawn_local(async move {
                     connection::serve(shared, stream, client).await;
-                    drop(seat);
+                    drop(token);
                 });
             }
         }

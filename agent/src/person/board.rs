@@ -33,9 +33,14 @@ impl Board {
     pub fn answer(&self, id: HoldId, answer: Answer) -> bool {
         let was_waiting: bool = self.withdraw(id);
         if was_waiting {
-            (self.on_answer)(id, answer);
+            self.deliver(id, answer);
         }
         was_waiting
+    }
+
+    /// For whoever has withdrawn the hold.
+    pub fn deliver(&self, id: HoldId, answer: Answer) {
+        (self.on_answer)(id, answer);
     }
 
     pub fn deny_all(&self) {

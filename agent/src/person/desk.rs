@@ -22,6 +22,7 @@ use crate::{
 const QUEUED_LINES: usize = 1024;
 
 /// Drop it after the sandbox has died: that shows the last output and gives the terminal back.
+#[deprecated = "internal to syshold"]
 pub struct Desk {
     board: Arc<Board>,
     notifier: Option<Notifier>,
@@ -63,6 +64,10 @@ impl Desk {
             .clone()
             .filter(|_| !argv.is_empty())
             .map(|lines| Notifier::new(argv, Arc::clone(&self.board), lines));
+    }
+
+    pub(crate) fn notifies(&self) -> bool {
+        self.notifier.is_some()
     }
 
     /// For the launch.

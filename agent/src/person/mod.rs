@@ -6,15 +6,21 @@ mod desk;
 mod hold;
 mod line;
 mod notify;
+#[doc(hidden)]
+#[deprecated = "internal to syshold"]
 pub mod prompt;
 mod pty;
 mod relay;
 mod screen;
 mod status;
 mod tty;
+#[doc(hidden)]
+#[deprecated = "internal to syshold"]
 pub mod watch;
 
+#[doc(hidden)]
 pub use desk::Desk;
 pub use hold::{Answer, Hold, HoldId, Scope};
 pub use status::{Budget, Status};
+#[doc(hidden)]
 pub use tty::has_terminal;

@@ -91,13 +91,13 @@ struct Question {
 impl Relay {
     /// If the user's terminal goes away, this ends early and closes the pty, which hangs up on the sandbox.
     fn run(mut self, bell: &UnixStream) {
-        while let Ok(true) = self.turn(bell) {}
+        while let Ok(true) = self.poll_once(bell) {}
         self.end_question("the sandbox has ended");
         self.show_output();
     }
 
     /// Whether to go on.
-    fn turn(&mut self, mut bell: &UnixStream) -> nix::Result<bool> {
+    fn poll_once(&mut self, mut bell: &UnixStream) -> nix::Result<bool> {
         self.pty.follow_size(self.tty.size()?);
         self.claim_keyboard()?;
         self.follow_board()?;

@@ -67,7 +67,9 @@ impl Supervisor {
             if last_tick.elapsed() >= TICK {
                 self.limits.count_time(mem::replace(&mut last_tick, Instant::now()).elapsed(), &mut self.reporter)?;
                 self.expire()?;
-                self.command.reap_strays();
+                if self.reporter.notifies() {
+                    self.command.reap_strays();
+                }
                 self.lineages.flush();
                 self.reporter.flush()?;
             }

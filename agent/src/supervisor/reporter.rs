@@ -47,6 +47,11 @@ impl Reporter {
         self.on_hold != OnHold::Deny
     }
 
+    /// Whether it runs a command for each hold.
+    pub fn notifies(&self) -> bool {
+        self.desk.notifies()
+    }
+
     pub fn log(&mut self, record: Record) -> Result<()> {
         self.log.append(record)
     }

@@ -1,5 +1,5 @@
 //! A hold as it arrives over a supervisor's control socket, and as the prompt shows it.
-
+#![allow(deprecated, reason = "it reaches into syshold")]
 #![cfg_attr(fuzzing, no_main)]
 
 use syshold::person::{Hold, prompt};

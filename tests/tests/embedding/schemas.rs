@@ -87,8 +87,14 @@ fn policies_in(directory: &Path) -> Vec<Value> {
 
 #[test]
 fn shipped_and_written_policies_validate_and_what_syshold_refuses_does_not() {
-    let places =
-        ["policies", "policies/default", "policies/agents", "packaging", "examples/embed", "agent/src/policy/fixtures"];
+    let places = [
+        "policies",
+        "policies/default",
+        "policies/agents",
+        "packaging",
+        "examples/embed",
+        "agent/core/src/policy/fixtures",
+    ];
     let mut valid: Vec<Value> = places.iter().flat_map(|place| policies_in(&checkout().join(place))).collect();
     assert!(valid.len() >= 20);
     let world = World::new();

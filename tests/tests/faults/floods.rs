@@ -69,3 +69,20 @@ fn a_flood_of_log_records() {
     assert_eq!(world.questions().len(), attempts);
     world.syshold(&["log", "--verify"]).ok();
 }
+
+#[test]
+fn a_stderr_that_nobody_reads_delays_no_verdict() {
+    let world = World::new();
+    // Each refusal is a line of some 500 bytes, and a pipe holds 64 KiB.
+    let name = "n".repeat(250);
+    world.sh(&format!("for n in $(seq 200); do echo $n > {name}$n; done")).ok();
+    let script = format!("perl -e 'unlink \"{name}$_\" for 1..200' 2> /dev/null; touch finished");
+    let (unread, stderr) = std::io::pipe().unwrap();
+    let mut command = world.sandbox(&[], &script);
+    command.stderr(stderr);
+    let mut child = world.spawn(command);
+    syshold_tests::wait_until("the last verdict", || world.exists("finished"));
+    assert!(child.try_wait().unwrap().is_none(), "the lines fitted into the pipe");
+    drop(unread);
+    child.wait().unwrap();
+}

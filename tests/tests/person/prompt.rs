@@ -199,3 +199,16 @@ fn the_notify_command_gets_each_hold_and_may_answer_it() {
     let told: serde_json::Value = serde_json::from_str(&world.read("../told")).unwrap();
     assert_eq!(told["target"], *world.path("notes.md").to_string_lossy());
 }
+
+#[test]
+fn what_a_notify_command_leaves_running_is_reaped() {
+    let world = World::new();
+    let policy = world.policy("notify = ['sh', '-c', 'sleep 0.1 & echo $! > ~/stray']");
+    let job = world.start(world.sandbox(&["--on-hold", "wait", "--policy", &policy], "rm notes.md"));
+    let hold = world.hold("notes.md");
+    wait_until("the command to run", || world.exists("../stray") && world.read("../stray").ends_with('\n'));
+    let stray = format!("/proc/{}", world.read("../stray").trim());
+    wait_until("its child to be reaped", || !std::path::Path::new(&stray).exists());
+    world.deny(&hold, &[]);
+    job.wait().exits(1);
+}

@@ -1,5 +1,12 @@
 //! `syshold doctor` agrees with `syshold run`.
 
+use std::{
+    fs::{self, Permissions},
+    io::Write,
+    os::unix::{fs::PermissionsExt, net::UnixListener},
+    thread,
+};
+
 use serde_json::Value;
 use syshold_tests::{World, backend};
 
@@ -34,4 +41,19 @@ fn it_fails_where_a_run_would() {
     fails("SYSHOLD_DAEMON=/nowhere", "requires the ebpf back end");
     world.write(".syshold.toml", "version = 1\ncolour = 'red'");
     fails("", "colour");
+}
+
+#[test]
+fn a_run_that_a_daemon_turns_away_says_why_it_uses_seccomp() {
+    let mut world = World::new();
+    let socket = world.root().join("other-build.sock");
+    let listener = UnixListener::bind(&socket).unwrap();
+    fs::set_permissions(&socket, Permissions::from_mode(0o666)).unwrap();
+    world.export("SYSHOLD_DAEMON", &socket);
+    let reason = b"restart the service";
+    // The frame of a `Failed` notice, which no build changes.
+    let refusal = [&1_u32.to_ne_bytes()[..], &(reason.len() as u32).to_ne_bytes(), reason].concat();
+    thread::spawn(move || listener.incoming().for_each(|stream| stream.unwrap().write_all(&refusal).unwrap()));
+    world.sh("syshold run --quiet -- true").ok().says("not using the eBPF back end").says("restart the service");
+    world.sh("syshold run --backend ebpf -- true").exits(125).says("restart the service");
 }

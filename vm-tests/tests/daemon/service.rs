@@ -34,8 +34,9 @@ fn it_counts_for_prometheus_names_its_version_and_then_sleeps() {
         stream.write_all(b"\x01\0\0\0\x05\0\0\x009.9.9").unwrap();
         let mut reply = Vec::new();
         stream.read_to_end(&mut reply).unwrap();
-        let expected = concat!("the daemon is version ", env!("CARGO_PKG_VERSION"), " and this syshold is 9.9.9");
-        assert!(String::from_utf8_lossy(&reply).contains(expected), "{reply:?}");
+        let reply = String::from_utf8_lossy(&reply);
+        let ours = concat!("the daemon is version ", env!("CARGO_PKG_VERSION"), "+");
+        assert!(reply.contains(ours) && reply.contains("this syshold is 9.9.9; restart the service"), "{reply}");
 
         let wakings = || {
             thread::sleep(Duration::from_secs(1));

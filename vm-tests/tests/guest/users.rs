@@ -32,7 +32,7 @@ fn what_one_sandbox_made_is_not_anothers_own() {
 }
 
 #[test]
-fn leave_in_one_sandbox_is_none_in_another() {
+fn a_permit_in_one_sandbox_is_none_in_another() {
     let world = world();
     let _editor = world.start_paused(world.sandbox(&[], &format!("echo first >> notes.md; {PAUSE}")));
     let policy = world.policy("rule = [{ id = 'frozen', action = 'overwrite', path = 'notes.md', tier = 'deny' }]");

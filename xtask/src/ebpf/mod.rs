@@ -33,24 +33,28 @@ pub fn run(options: &Options) -> Result<()> {
     let directory: PathBuf = checkout().join("agent-ebpf");
     let toolchain: Toolchain = Toolchain::get()?;
     if options.check {
-        step("Checking the eBPF hooks");
-        cargo(&["fmt", "--check"]).current_dir(directory.join("hooks")).run()?;
-        stamp::check(&directory).map_err(Error::msg)?;
-        // `cargo clippy` would go through `core` a second time.
-        let mut clippy = toolchain.cargo("rustc");
-        clippy.env("RUSTC_WORKSPACE_WRAPPER", "clippy-driver").args(["--locked", "--", "--deny", "warnings"]).run()?;
-        ensure!(
-            toolchain.build()? == fs::read(directory.join(stamp::OBJECT))?,
-            "agent-ebpf/{} is not what its sources build to with {}; run `cargo xtask ebpf`",
-            stamp::OBJECT,
-            toolchain.compiler
-        );
-        return Ok(());
+        return check_object(&directory, &toolchain);
     }
     let object: Vec<u8> = toolchain.build()?;
     fs::write(directory.join(stamp::OBJECT), &object)?;
     fs::write(directory.join(stamp::STAMP), stamp::digests(&directory)? + &toolchain.description())?;
     step(&format!("Wrote agent-ebpf/{}, {} KiB", stamp::OBJECT, object.len() / 1024));
+    Ok(())
+}
+
+fn check_object(directory: &Path, toolchain: &Toolchain) -> Result<()> {
+    step("Checking the eBPF hooks");
+    cargo(&["fmt", "--check"]).current_dir(directory.join("hooks")).run()?;
+    stamp::check(directory).map_err(Error::msg)?;
+    // `cargo clippy` would go through `core` a second time.
+    let mut clippy = toolchain.cargo("rustc");
+    clippy.env("RUSTC_WORKSPACE_WRAPPER", "clippy-driver").args(["--locked", "--", "--deny", "warnings"]).run()?;
+    ensure!(
+        toolchain.build()? == fs::read(directory.join(stamp::OBJECT))?,
+        "agent-ebpf/{} is not what its sources build to with {}; run `cargo xtask ebpf`",
+        stamp::OBJECT,
+        toolchain.compiler
+    );
     Ok(())
 }
 

@@ -11,7 +11,7 @@ const OURS_ALLOWED: [&str; 3] = [DAEMON, "syshold-sys", "syshold-abi"];
 /// Each stands for itself and for the crates named after it, as `toml_edit` and `gix-config`.
 const FORBIDDEN: [&str; 6] = ["rustls", "ureq", "ratatui", "toml", "gix", "syshold"];
 
-pub fn check() -> Result<()> {
+pub fn check_daemon_dependencies() -> Result<()> {
     let tree = cargo(&["tree", "--locked", "--package", DAEMON, "--edges=normal", "--prefix=none"]).read()?;
     ensure!(tree.starts_with(DAEMON), "cannot read the output of `cargo tree`:\n{tree}");
     let found = Vec::from_iter(forbidden(&tree)).join(", ");

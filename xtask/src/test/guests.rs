@@ -121,6 +121,7 @@ mod tests {
         let batch = |names: &str| Batch {
             planned,
             backend: Backend::Ebpf,
+            all: Default::default(),
             chosen: names.split(' ').map(String::from).collect(),
         };
         let mut shares = [Vec::new(), Vec::new()];

@@ -24,7 +24,7 @@ pub fn run() -> Result<()> {
     let outcomes = [
         cargo(&["fmt", "--all", "--check"]).run(),
         licences::check(),
-        boundary::check(),
+        boundary::check_daemon_dependencies(),
         check_shell(&files),
         check_python(&files),
     ];

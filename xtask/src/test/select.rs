@@ -1,6 +1,6 @@
 //! Which tests run where. Their names come from the built programs, so a new test is never left out by mistake.
 
-use std::{collections::BTreeSet, process::Command, time::Duration};
+use std::{collections::BTreeSet, process::Command, sync::Arc, time::Duration};
 
 use anyhow::{Result, ensure};
 use syshold_tests::Backend;
@@ -57,6 +57,7 @@ pub struct Batch<'a> {
     pub planned: Planned<'a>,
     pub backend: Backend,
     pub chosen: BTreeSet<String>,
+    pub all: Arc<BTreeSet<String>>,
 }
 
 pub fn suites<'a>(plan: &'a Plan, scope: &Scope, build: &'a Build) -> Result<Vec<Planned<'a>>> {
@@ -83,27 +84,32 @@ impl<'a> Planned<'a> {
     /// The oldest kernel has the least help from Landlock.
     pub fn on_oldest_seccomp(self, scope: &Scope) -> Result<Batch<'a>> {
         let Some(tag) = &self.suite.ci.oldest_seccomp_tag else {
-            return Ok(Batch { planned: self, backend: Backend::Seccomp, chosen: BTreeSet::new() });
+            return Ok(Batch {
+                planned: self,
+                backend: Backend::Seccomp,
+                chosen: BTreeSet::new(),
+                all: Arc::default(),
+            });
         };
         Ok(self.list(Backend::Seccomp, Some(tag), scope, &[])?.only(|test| !self.suite.no_sandbox.matches(test)))
     }
 
     /// Each of the plan's `filters` must match something, or a renamed test would drop out of CI unseen.
     fn list(self, backend: Backend, tag: Option<&str>, scope: &Scope, filters: &[&Filters]) -> Result<Batch<'a>> {
-        let names = |flags: &[&str]| -> Result<BTreeSet<String>> {
+        let names = |flags: &[&str], tag: Option<&str>| -> Result<BTreeSet<String>> {
             let mut program = Command::new(&self.program.path);
             program.args(["--list", "--format=terse"]).args(flags).env("SYSHOLD_TEST_BACKEND", backend.name());
             let listing = program.envs(tag.map(|tag| ("SYSHOLD_TEST_TAG", tag))).read()?;
             Ok(listing.lines().filter_map(|line| line.strip_suffix(": test")).map(String::from).collect())
         };
-        let (all, ignored) = (names(&[])?, names(&["--ignored"])?);
+        let (all, tagged, ignored) = (names(&[], None)?, names(&[], tag)?, names(&["--ignored"], None)?);
         for part in filters.iter().flat_map(|filters| &filters.0) {
             let is_found = all.iter().any(|test| test.contains(part));
             ensure!(is_found, "xtask/suites.toml: no test of {} has `{part}` in its name", self.program.name);
         }
         let runs =
             |test: &String| scope.wants(test) && (!ignored.contains(test) || self.suite.own_daemon.matches(test));
-        Ok(Batch { planned: self, backend, chosen: all.iter().filter(|test| runs(test)).cloned().collect() })
+        Ok(Batch { planned: self, backend, chosen: tagged.into_iter().filter(runs).collect(), all: Arc::new(all) })
     }
 }
 
@@ -113,10 +119,13 @@ impl Batch<'_> {
     }
 
     pub fn only(&self, mut keep: impl FnMut(&str) -> bool) -> Self {
-        Self { chosen: self.chosen.iter().filter(|test| keep(test)).cloned().collect(), ..*self }
+        let chosen = self.chosen.iter().filter(|test| keep(test)).cloned().collect();
+        Self { chosen, all: Arc::clone(&self.all), ..*self }
     }
 
+    /// libtest-mimic takes only one filter, but any number of tests to skip.
     pub fn arguments(&self) -> impl Iterator<Item = &str> {
-        ["--include-ignored", "--exact"].into_iter().chain(self.chosen.iter().map(String::as_str))
+        let skips = self.all.difference(&self.chosen).flat_map(|test| ["--skip", test]);
+        ["--include-ignored", "--exact"].into_iter().chain(skips)
     }
 }

@@ -63,7 +63,7 @@ fn greet(stream: UnixStream, board: &Arc<Board>, connections: &Arc<()>) {
     }
     let (board, counted): (Arc<Board>, Arc<()>) = (Arc::clone(board), Arc::clone(connections));
     let _ = thread::Builder::new().spawn(move || {
-        let _ = send(&stream, serve(&stream, &board).unwrap_or_else(|error| Response::Refused(error.to_string())));
+        let _ = serve(&stream, &board).or_else(|error| send(&stream, Response::Refused(error.to_string())));
         drop(counted);
     });
 }
@@ -76,9 +76,20 @@ fn admit(stream: &UnixStream, connections: usize) -> Result<()> {
     Ok(())
 }
 
-fn serve(stream: &UnixStream, board: &Board) -> Result<Response> {
-    Ok(match receive(stream, LONGEST_REQUEST)? {
-        Request::Show => Response::Shown { status: board.status().clone(), holds: board.holds().clone() },
-        Request::Answer { id, answer } => Response::Answered { was_waiting: board.answer(id, answer) },
-    })
+fn serve(stream: &UnixStream, board: &Board) -> Result<()> {
+    match receive(stream, LONGEST_REQUEST)? {
+        Request::Show => {
+            let (status, holds) = (board.status().clone(), board.holds().clone());
+            send(stream, Response::Shown { status, holds })
+        }
+        Request::Answer { id, answer } => {
+            // The client hears first, since the answer may end the run and this process with it.
+            let was_waiting = board.withdraw(id);
+            let told = send(stream, Response::Answered { was_waiting });
+            if was_waiting {
+                board.deliver(id, answer);
+            }
+            told
+        }
+    }
 }

@@ -39,8 +39,8 @@ fn an_answer_reaches_its_own_supervisor_once_under_a_long_home() {
 
     answer(&dirs, first.hold.id, Answer::Approve(Scope::Sandbox)).unwrap();
     assert!(answer(&dirs, first.hold.id, Answer::NO).unwrap_err().to_string().contains("no hold"));
-    assert_eq!(first.answers.try_iter().collect::<Vec<_>>(), [(first.hold.id, Answer::Approve(Scope::Sandbox))]);
-    assert!(second.answers.try_recv().is_err());
+    assert_eq!(first.answers.recv().unwrap(), (first.hold.id, Answer::Approve(Scope::Sandbox)));
+    assert!(first.answers.try_recv().is_err() && second.answers.try_recv().is_err());
     assert_eq!(listed(), [second.hold]);
 }
 
