@@ -142,7 +142,12 @@ fn run_stages(stages: &[Stage], scope: &Scope) -> Result<()> {
         Stage::Lint => timings.record("lint", lint::run).and(built().and_then(Build::check_lints)),
         Stage::Ebpf => timings.record("ebpf", || ebpf::run(&ebpf::Options { check: true })),
         Stage::Host => ready().and_then(|build| timings.record("host", || on_host::run(&plan, scope, build))),
-        Stage::Guests => ready().and_then(|build| timings.record("guests", || guests::run(&plan, scope, build))),
+        Stage::Guests => ready().and_then(|build| {
+            if scope.whole {
+                timings.record("release", || scope.guest_profile().build())?;
+            }
+            timings.record("guests", || guests::run(&plan, scope, build))
+        }),
         Stage::Package => ready().and_then(|_| timings.record("package", try_package)),
     };
     let mut failures: Vec<String> = thread::scope(|threads| {

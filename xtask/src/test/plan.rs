@@ -16,6 +16,7 @@ pub struct Suite {
     pub guests_only: bool,
     pub every_guest: bool,
     pub no_sandbox: Filters,
+    pub too_large: Filters,
     pub own_daemon: Filters,
     pub mostly_asleep: Filters,
     pub emulated: Variables,

@@ -10,7 +10,7 @@ use super::{
     guests::Machine,
     plan::{Filters, Plan, Suite, Variables},
 };
-use crate::host::Run;
+use crate::{cargo::Profile, host::Run};
 
 /// What was asked for.
 #[derive(Default)]
@@ -34,6 +34,11 @@ impl Scope {
 
     pub fn has(&self, suite: &str) -> bool {
         self.suites.is_empty() || self.suites.iter().any(|name| name == suite)
+    }
+
+    /// Over a whole run under emulation, an optimised syshold saves more time than it takes to build.
+    pub fn guest_profile(&self) -> Profile {
+        if self.whole { Profile::Release } else { Profile::Debug }
     }
 
     pub fn is_shortened(&self) -> bool {
@@ -74,11 +79,14 @@ impl<'a> Planned<'a> {
     }
 
     pub fn on_ebpf(self, scope: &Scope) -> Result<Batch<'a>> {
-        let Suite { no_sandbox, mostly_asleep, ci, .. } = self.suite;
+        let Suite { no_sandbox, too_large, mostly_asleep, ci, .. } = self.suite;
         let tag = ci.ebpf_tag.as_deref().filter(|_| scope.is_shortened());
-        let all = self.list(Backend::Ebpf, tag, scope, &[no_sandbox, mostly_asleep, &ci.ebpf, &ci.ebpf_skips])?;
+        let all =
+            self.list(Backend::Ebpf, tag, scope, &[no_sandbox, too_large, mostly_asleep, &ci.ebpf, &ci.ebpf_skips])?;
         let is_in_ci = |test: &str| (tag.is_some() || ci.ebpf.matches(test)) && !ci.ebpf_skips.matches(test);
-        Ok(all.only(|test| !no_sandbox.matches(test) && (!scope.is_shortened() || is_in_ci(test))))
+        Ok(all.only(|test| {
+            !no_sandbox.matches(test) && !too_large.matches(test) && (!scope.is_shortened() || is_in_ci(test))
+        }))
     }
 
     /// The oldest kernel has the least help from Landlock.

@@ -53,6 +53,8 @@ pub fn boot(guest: &Guest, kernel: &Kernel, job: &Path) -> Result<Process> {
     } else {
         // With a thread for each CPU, one can run stale code while another patches the kernel's, as attaching a hook does.
         qemu.args(["-accel", "tcg,thread=single", "-smp", &guest.cpus.to_string()]);
+        // Some agents need SSE 4.2, which the default CPU lacks. A newer one is slower to emulate.
+        qemu.args(["-cpu", "Nehalem"]);
     }
     qemu.args(["-append", &format!("{PARAMETERS} job=\"{}\" {}", job.display(), guest.append)])
         .args(["-object", &format!("memory-backend-memfd,id=memory,size={MEMORY},share=on")])
