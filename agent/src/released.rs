@@ -1,14 +1,28 @@
 //! Paths that were released, for what has since moved or been renamed. They keep working, and nothing here uses them.
 
+use anyhow::Result;
 use nix::errno::Errno;
 
 use crate::{
     action::{Action, Lineage, Ruling},
     assess::{Assessor, IsOwn, Plan},
-    call::{Permit, Request, Verdict},
+    call::{Permit, Request, Verdict, Watch},
+    floor::{Launch, Running},
+    gate::{Gate, Sink, ebpf::Daemon},
     net::{Lookup, Resolution},
+    supervisor::Ready,
     undo::Change,
 };
+
+impl Daemon {
+    pub fn start(self, launch: Launch, watch: &Watch, sink: Sink) -> Result<(Box<dyn Gate>, Running)> {
+        Ready::Ebpf(self).start(launch, watch, sink)
+    }
+}
+
+pub fn start_seccomp(launch: Launch, watch: &Watch, sink: Sink) -> Result<(Box<dyn Gate>, Running)> {
+    Ready::Seccomp.start(launch, watch, sink)
+}
 
 /// Now the crate `syshold-daemon`.
 #[doc(hidden)]

@@ -6,8 +6,9 @@ use nix::sys::signal::Signal;
 use syshold_tests::{Ran, World, wait_until};
 
 const UNSUPERVISED: &[&str] = &["--mode", "unsupervised"];
-/// Names, types, modes, link targets and contents.
-const SNAPSHOT: &str = r"find . -printf '%p %y %m %l\n' | sort; find . -type f -exec sha256sum {} + | sort";
+/// Names, types, modes, link targets and contents. Undo removes none of git's objects.
+const SNAPSHOT: &str =
+    r"(find . -printf '%p %y %m %l\n'; find . -type f -exec sha256sum {} +) | grep -v '\.git/objects/' | sort";
 
 fn snapshot(world: &World) -> String {
     world.sh(SNAPSHOT).ok().stdout
@@ -26,7 +27,7 @@ fn latest_id(world: &World) -> String {
 fn saved_copy(world: &World, path: &str) -> PathBuf {
     world
         .home()
-        .join(".local/state/syshold/store/v1/objects")
+        .join(".local/state/syshold/store/v2/objects")
         .join(&world.sh(&format!("sha256sum {path}")).stdout[..64])
 }
 
@@ -47,7 +48,7 @@ fn everything_comes_back_and_the_undo_can_be_undone() {
 
     assert_has(
         &undo(&world, &[]).ok().stdout,
-        &["restore  src/main.c", "remove   lib/", "revert   README.md", "in .git/"],
+        &["revert   src/main.c", "move     lib/ to src/", "revert   README.md", "in .git/"],
     );
     assert_eq!(snapshot(&world), before);
     assert_has(&undo(&world, &[]).ok().stdout, &["nothing to undo"]);
@@ -117,30 +118,28 @@ fn what_the_user_does_during_a_run_stays() {
     wait_until("the sandbox's files", || {
         world.sh("test -s doomed && test -s first && grep -q agent README.md").succeeded()
     });
-    undo(&world, &[]).exits(1).says("still running");
+
     world.sh("echo mine | tee mine src/main.c doomed > draft; mv draft README.md; touch go").ok();
     job.wait().ok();
     assert_has(&undo(&world, &[]).exits(1).stdout, &["leave    README.md: changed from outside"]);
-    assert_eq!(["mine", "src/main.c", "README.md"].map(|path| world.read(path)), ["mine\n"; 3]);
+    assert_eq!(["mine", "src/main.c", "README.md", "doomed"].map(|path| world.read(path)), ["mine\n"; 4]);
     assert!(!world.exists("first") && !world.exists("second"));
     assert_eq!(world.read(saved_copy(&world, "mine")), "mine\n");
 }
 
 #[test]
 fn a_repository_that_has_moved_on_is_not_corrupted() {
-    for (later, status) in
-        [("git branch keep", 1), ("git commit -qm mine --allow-empty", 1), ("touch src/*; git status", 0)]
-    {
+    for (later, status, is_kept) in [
+        ("git branch keep", 0, true),
+        ("git commit -qm mine --allow-empty", 1, true),
+        ("touch src/*; git status", 0, false),
+    ] {
         let world = World::new();
         world.run(&[], "echo agent > README.md; git commit -qam agent").ok();
         world.sh(later).ok();
         undo(&world, &[]).exits(status);
         assert_eq!(world.read("README.md"), "# Demo\n");
-        assert_eq!(
-            world.sh("git fsck && git log --all --format=%s").ok().stdout.contains("agent"),
-            status == 1,
-            "{later}"
-        );
+        assert_eq!(world.sh("git fsck && git log --all --format=%s").ok().stdout.contains("agent"), is_kept, "{later}");
     }
 }
 
@@ -287,8 +286,8 @@ fn the_diff_shows_each_kind_of_change_as_plain_text() {
     assert_has(&diff, &["deleted  notes.md", "-the only copy", "created  link (a link to src)", "now 700)"]);
     assert_has(&diff, &["created  bin\\nary\n  not compared: it is binary", "of git's own paths"]);
     assert_has(&world.syshold(&["diff", "--names", ".git"]).ok().stdout, &["created  .git/refs/tags/v1"]);
-    world.write("README.md", "later");
-    assert_has(&world.syshold(&["diff", "README.md"]).ok().stdout, &["changed again since the run"]);
+    ["README.md", "bin\nary"].iter().for_each(|path| world.write(path, "later"));
+    assert_has(&world.syshold(&["diff"]).ok().stdout, &[" # Demo\n+a", "changed again since the run"]);
 }
 
 #[test]
@@ -296,9 +295,9 @@ fn gc_forgets_content_and_only_on_request_logs() {
     let world = World::new();
     let copy = saved_copy(&world, "notes.md");
     world.run(&[], "echo oops > notes.md").ok();
-    assert_has(&world.syshold(&["gc"]).ok().stdout, &["forgot 0 runs", "holds 14 B"]);
+    assert_has(&world.syshold(&["gc"]).ok().stdout, &["forgot 0 runs", "holds 19 B"]);
     world.syshold(&["gc", "--max-age", "soon"]).exits(2);
-    assert_has(&world.syshold(&["gc", "--max-size", "1"]).ok().stdout, &["forgot 1 run and freed 14 B"]);
+    assert_has(&world.syshold(&["gc", "--max-size", "1"]).ok().stdout, &["forgot 1 run and freed 19 B"]);
     assert!(!world.exists(copy));
     undo(&world, &[]).exits(1).says("collected");
     world.syshold(&["log", "--verify"]).ok();
@@ -323,8 +322,8 @@ fn a_saved_copy_shares_extents_where_the_file_system_can() {
     let disk = "truncate -s 300M /run/disk && mkfs.xfs -q /run/disk && mount /run/disk ~ && chown tester: ~";
     world.root_sh(disk).ok();
     world.write("big", "x".repeat(1 << 20));
-    world.run(&[], "mv big moved").ok();
-    world.sh("filefrag -v ~/.local/state/syshold/store/v1/objects/* | grep -q shared").ok();
+    world.run(&[], "printf y | dd of=big conv=notrunc").ok();
+    world.sh("filefrag -v ~/.local/state/syshold/store/v2/objects/* | grep -q shared").ok();
 }
 
 #[test]
@@ -333,4 +332,30 @@ fn a_run_that_was_undone_can_still_be_read() {
     world.run(&[], "echo new > README.md").ok();
     undo(&world, &[]).ok();
     assert_has(&world.syshold(&["diff"]).ok().stdout, &["-# Demo", "+new"]);
+}
+
+#[test]
+fn the_default_run_is_the_latest_of_this_workspace() {
+    let world = World::new();
+    world.write("../other/file", "one");
+    world.run(&[], "echo bad > README.md").ok();
+    let mut elsewhere = world.sandbox(&[], "echo good > file");
+    elsewhere.current_dir(world.path("../other"));
+    world.start(elsewhere).wait().ok();
+    assert!(!world.sh("cd src; syshold undo --yes").ok().stderr.contains("latest of all"));
+    assert_eq!(["README.md", "../other/file"].map(|path| world.read(path)), ["# Demo\n", "good\n"]);
+    assert_has(&world.sh("cd /; syshold diff").ok().says("latest of all").stdout, &["+good"]);
+}
+
+#[test]
+fn a_run_that_filled_the_disk_can_be_undone() {
+    for (script, flags) in [("yes > big.log", &[][..]), ("cat /dev/urandom >> notes.md", &["--force"])] {
+        let world = World::new();
+        let small = "cp -a ~ /run/home && mount -t tmpfs -o size=8m none ~ && cp -a /run/home/. ~";
+        world.root_sh(small).ok();
+        world.run(&[], &format!("echo oops > README.md; {script}"));
+        undo(&world, flags).ok().says("the disk is full");
+        assert_eq!(["README.md", "notes.md"].map(|path| world.read(path)), ["# Demo\n", "the only copy\n"]);
+        assert!(!world.exists("big.log"));
+    }
 }

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{Address, Marks, Place};
+use crate::{Address, Marks, Place, steps};
 
 /// Names a hold by its thread and by all its operands, so a call that differs in anything is a new one.
 #[repr(C)]
@@ -64,6 +64,15 @@ pub struct RawVerdict {
 impl RawVerdict {
     pub fn refusal(errno: u16) -> Self {
         Self { ruling: Ruling::REFUSE, errno, ..Self::default() }
+    }
+
+    /// A step has begun while the call waited. Undo may have heard of the call in the old one, so its marks are old too.
+    #[inline(always)]
+    pub fn outdate(&mut self) {
+        (self.marks, self.created) = (steps::lasting_marks(self.marks), steps::lasting_marks(self.created));
+        self.created_place = steps::lasting_place(self.created_place);
+        self.source_place = steps::lasting_place(self.source_place);
+        self.entry_place = steps::lasting_place(self.entry_place);
     }
 
     /// A refusal that is no verdict. The hook counts it.

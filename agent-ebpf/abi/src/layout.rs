@@ -33,6 +33,7 @@ fields! {
     FilenameText = "filename.name",
     FsRoot = "fs_struct.root.dentry",
     FsRootMount = "fs_struct.root.mnt",
+    IattrFile = "iattr.ia_file",
     IattrValid = "iattr.ia_valid",
     InodeDevice = "inode.i_rdev",
     InodeGeneration = "inode.i_generation",

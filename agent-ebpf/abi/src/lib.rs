@@ -9,6 +9,7 @@ mod query;
 mod report;
 pub mod routine;
 mod state;
+pub mod steps;
 
 pub use hold::{Hold, HoldKey, RawVerdict, Ruling};
 pub use layout::{Field, Layout};

@@ -13,6 +13,8 @@ bitflags::bitflags! {
         const CHMOD = 1 << 3;
         const TOUCH = 1 << 4;
         const READ = 1 << 5;
+        /// An open that can only append. `WRITE` includes it.
+        const APPEND = 1 << 6;
     }
 }
 

@@ -16,6 +16,8 @@ bitflags::bitflags! {
         const CODE = 1 << 4;
         const PINNED = 1 << 5;
         const SECRET = 1 << 6;
+        /// A coding agent, whose commands begin steps.
+        const AGENT = 1 << 7;
     }
 }
 

@@ -19,6 +19,10 @@ pub struct Query {
     pub admit: u64,
     /// If not zero, the file is a terminal that the sandbox may open.
     pub adopt: u64,
+    /// If not zero, a step begins.
+    pub begin_step: u32,
+    /// If not zero, all marks and places are forgotten.
+    pub forget: u32,
 }
 
 impl Query {
@@ -34,5 +38,7 @@ bitflags::bitflags! {
     pub struct Finding: u8 {
         const EXPECTED = 1 << 0;
         const OWN = 1 << 1;
+        /// The sandbox was the last to write it.
+        const UNDISTURBED = 1 << 2;
     }
 }

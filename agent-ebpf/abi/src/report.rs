@@ -121,6 +121,12 @@ bitflags::bitflags! {
         const DATAGRAM = 1 << 9;
         const IPV4 = 1 << 10;
         const UNIX = 1 << 11;
+        /// The exec begins a step.
+        const STEP = 1 << 12;
+        /// The open can only append.
+        const APPEND = 1 << 13;
+        /// The call would do more than append, through a descriptor that could only do that.
+        const BEYOND_APPEND = 1 << 14;
     }
 }
 

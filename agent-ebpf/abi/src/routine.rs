@@ -66,10 +66,20 @@ pub fn create(name: NewName<impl FnOnce() -> bool>) -> bool {
     name.place.contains(Place::DISPOSABLE) || name.place.contains(Place::OPEN) && !(name.is_watched)()
 }
 
-/// `mark` is that of a write, a chmod or a touch. A file with a second name may be precious by that one.
+/// Whether an open with these `O_*` flags can do nothing to a file but append. Reading would allow a shared mapping.
+#[inline(always)]
+pub fn only_appends(flags: u32) -> bool {
+    const O_ACCMODE: u32 = 0o3;
+    const O_WRONLY: u32 = 0o1;
+    const O_TRUNC: u32 = 0o1000;
+    const O_APPEND: u32 = 0o2000;
+    flags & (O_ACCMODE | O_TRUNC | O_APPEND) == O_WRONLY | O_APPEND
+}
+
+/// `mark` is that of a write, an append, a chmod or a touch. A file with a second name may be precious by that one.
 #[inline(always)]
 pub fn change(file: &impl File, mark: Marks) -> bool {
-    file.marks().contains(mark)
+    file.marks().intersects(if mark == Marks::APPEND { mark.union(Marks::WRITE) } else { mark })
         || !file.is_directory() && file.links() == 0
         || (file.is_directory() || file.links() == 1) && file.place().contains(Place::DISPOSABLE)
 }
@@ -172,6 +182,8 @@ mod tests {
     fn each_mark_allows_only_its_own_call() {
         let edited = Known { marks: Marks::WRITE, ..OLD };
         assert!(change(&edited, Marks::WRITE) && !change(&edited, Marks::CHMOD) && !delete(&edited));
+        let logged = Known { marks: Marks::APPEND, ..OLD };
+        assert!(change(&edited, Marks::APPEND) && change(&logged, Marks::APPEND) && !change(&logged, Marks::WRITE));
         assert!(!read(true, &edited) && read(false, &OLD) && read(true, &Known { marks: Marks::READ, ..OLD }));
         assert!(read(true, &Known { marks: Marks::empty(), ..OWN }));
     }

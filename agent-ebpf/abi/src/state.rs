@@ -45,6 +45,8 @@ pub struct Sandbox {
     pub uid: u64,
     /// Counts the times that its marks were forgotten.
     pub epoch: u64,
+    /// Counts its steps.
+    pub step: u64,
     /// Counts the notes for which there was no room.
     pub lost: u64,
     /// Counts the calls that were refused with no verdict.

@@ -10,7 +10,7 @@ use crate::{
         errno::{ERESTARTNOINTR, UNHEARD},
         fresh,
     },
-    sandbox::Sandbox,
+    sandbox::{Sandbox, Thread},
 };
 
 const SIGCONT: u32 = 18;
@@ -26,7 +26,7 @@ impl Sandbox {
     /// Holds the call that `write` describes. `Ok` means that it is allowed, and `Err` is for the hook to return.
     #[inline(always)]
     pub fn hold(&mut self, kind: Kind, write: impl FnOnce(&mut Slot)) -> Result<Hold, i32> {
-        let unsettled: &mut u32 = &mut self.thread()?.unsettled;
+        let Thread { unsettled, held_in, .. } = self.thread()?;
         if *unsettled >= UNSETTLED_LIMIT {
             *unsettled = 0;
             return Err(UNHEARD);
@@ -34,11 +34,18 @@ impl Sandbox {
         let slot: &mut Slot = self.draft(kind).ok_or(UNHEARD)?;
         write(slot);
         let mut hold: Hold = Hold { digest: 0, serial: 0, number: 0, deadline: 0, answer: RawVerdict::default() };
+        let step = self.step();
         let status: i32 = consult(slot, &mut hold);
+        if slot.report.serial != 0 {
+            *held_in = step;
+        }
         *unsettled = if status == ERESTARTNOINTR { *unsettled + u32::from(slot.report.serial != 0) } else { 0 };
         slot.give_back();
         if status != 0 {
             return Err(status);
+        }
+        if *held_in != self.step() {
+            hold.answer.outdate();
         }
         if hold.answer.ruling.contains(Ruling::FORGET) {
             kernel::add(&mut self.state.epoch, 1);

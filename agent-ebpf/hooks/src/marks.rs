@@ -1,10 +1,10 @@
 //! What is routine for a file or in a directory. An entry only ever allows, so losing one costs a question.
 
 use aya_ebpf::macros::btf_map;
-use syshold_abi::{Identity, Marks, Place, routine};
+use syshold_abi::{Identity, Marks, Place, routine, steps};
 
 use crate::{
-    kernel::{self, Cache, Dentry, Inode, errno::EPERM},
+    kernel::{self, Cache, Dentry, Inode, Task, errno::EPERM},
     sandbox::Sandbox,
 };
 
@@ -22,8 +22,11 @@ struct Record {
     /// Whom the marks are for, unless the file is the sandbox's own.
     image: u64,
     epoch: u64,
-    marks: u32,
-    own: u32,
+    step: u32,
+    marks: u16,
+    own: u8,
+    /// The sandbox has opened it for writing. Anybody else's write removes the record.
+    written: u8,
 }
 
 /// A file, as one sandbox sees it.
@@ -36,7 +39,8 @@ pub struct Scoped {
 #[repr(C)]
 struct Placed {
     epoch: u64,
-    place: u64,
+    step: u32,
+    place: u32,
 }
 
 #[inline(always)]
@@ -53,6 +57,14 @@ pub fn directory_moves() {
 #[inline(always)]
 pub fn touched_by(sandbox: u64, file: &Identity) {
     if FILES.get(file).is_some_and(|record| record.sandbox != sandbox) {
+        FILES.remove(file);
+    }
+}
+
+/// The same for a write to an open file. It is hot, so it asks who is writing only if the file has marks.
+#[inline(always)]
+pub fn written_through(file: &Identity) {
+    if FILES.get(file).is_some_and(|record| record.sandbox != Task::sandbox().unwrap_or(0)) {
         FILES.remove(file);
     }
 }
@@ -76,10 +88,13 @@ impl Sandbox {
     #[inline(always)]
     fn marks_in(&self, record: &Record) -> Marks {
         let is_ours = || record.own != 0 || self.thread().is_ok_and(|thread| thread.heritage.image == record.image);
-        if record.epoch == self.epoch() && is_ours() {
-            Marks::from_bits_retain(record.marks as u8)
-        } else {
+        let marks = Marks::from_bits_retain(record.marks as u8);
+        if record.epoch != self.epoch() || !is_ours() {
             Marks::empty()
+        } else if record.step == self.step() {
+            marks
+        } else {
+            steps::lasting_marks(marks)
         }
     }
 
@@ -88,17 +103,29 @@ impl Sandbox {
         self.record(file).map_or(Marks::empty(), |record| self.marks_in(record))
     }
 
-    /// Whether any image of the sandbox was let to write to the file.
+    /// Whether any image of the sandbox was let to write to the file, and nobody else has since.
     #[inline(always)]
     pub fn has_written(&self, file: &Identity) -> bool {
-        self.record(file).is_some_and(|record| record.marks as u8 & Marks::WRITE.bits() != 0)
+        self.record(file).is_some_and(|record| record.written != 0)
+    }
+
+    #[inline(never)]
+    pub fn note_write(&self, file: &Identity) {
+        match self.record(file) {
+            Some(record) => record.written = 1,
+            None => {
+                FILES.insert(
+                    file,
+                    &Record { sandbox: self.id, image: 0, epoch: 0, step: 0, marks: 0, own: 0, written: 1 },
+                );
+            }
+        }
     }
 
     #[inline(always)]
     pub fn adopt(&self, file: &Identity, marks: Marks) {
-        let record: Record =
-            Record { sandbox: self.id, image: 0, epoch: self.epoch(), marks: marks.bits().into(), own: 1 };
-        FILES.insert(file, &record);
+        let (epoch, step, marks) = (self.epoch(), self.step(), marks.bits().into());
+        FILES.insert(file, &Record { sandbox: self.id, image: 0, epoch, step, marks, own: 1, written: 1 });
     }
 
     #[inline(always)]
@@ -111,27 +138,32 @@ impl Sandbox {
     #[inline(never)]
     pub fn set_marks(&self, file: &Identity, marks: Marks) {
         let Ok(thread) = self.thread() else { return FILES.remove(file) };
-        let own: u32 = match FILES.get(file) {
+        let (own, written) = match FILES.get(file) {
+            Some(record) if record.sandbox == self.id => (record.own, record.written),
             // Reading another sandbox's file must not take it away from that one.
-            Some(record) if record.sandbox != self.id && record.own != 0 => return,
-            Some(record) => record.own,
-            None => 0,
+            Some(record) if record.written != 0 => return,
+            _ => (0, 0),
         };
-        let (image, marks): (u64, u32) = (thread.heritage.image, marks.bits().into());
-        FILES.insert(file, &Record { sandbox: self.id, image, epoch: self.epoch(), marks, own });
+        let (image, marks) = (thread.heritage.image, marks.bits().into());
+        FILES.insert(
+            file,
+            &Record { sandbox: self.id, image, epoch: self.epoch(), step: self.step(), marks, own, written },
+        );
     }
 
     #[inline(never)]
     pub fn place(&self, directory: &Identity) -> Place {
         let placed =
             PLACES.get(&Scoped { sandbox: self.id, file: *directory }).filter(|placed| placed.epoch == self.epoch());
-        placed.map_or(Place::empty(), |placed| Place::from_bits_retain(placed.place as u8))
+        let Some(placed) = placed else { return Place::empty() };
+        let place = Place::from_bits_retain(placed.place as u8);
+        if placed.step == self.step() { place } else { steps::lasting_place(place) }
     }
 
     #[inline(never)]
     pub fn set_place(&self, directory: &Identity, place: Place) {
         if !place.is_empty() {
-            let placed: Placed = Placed { epoch: self.epoch(), place: place.bits().into() };
+            let placed: Placed = Placed { epoch: self.epoch(), step: self.step(), place: place.bits().into() };
             PLACES.insert(&Scoped { sandbox: self.id, file: *directory }, &placed);
         }
     }

@@ -1,7 +1,7 @@
 //! Who is calling: a sandbox and one of its threads, or somebody outside.
 
 use aya_ebpf::macros::btf_map;
-use syshold_abi::{self as abi, Class, Identity, Marks, Name, Place};
+use syshold_abi::{self as abi, Class, Identity, Marks, Name, Place, steps::Driver};
 
 use crate::kernel::{
     self, Dentry, Local, Table, Task,
@@ -26,6 +26,11 @@ impl Sandbox {
     #[inline(always)]
     pub fn thread(&self) -> Result<&'static mut Thread, i32> {
         THREADS.of(Task::current(), true).ok_or(EPERM)
+    }
+
+    #[inline(always)]
+    pub fn step(&self) -> u32 {
+        kernel::fresh(&self.state.step) as u32
     }
 
     #[inline(always)]
@@ -61,6 +66,8 @@ pub struct Thread {
     pub secret: Identity,
     /// How many holds it has begun since one last ended.
     pub unsettled: u32,
+    /// The step in which it began the last.
+    pub held_in: u32,
 }
 
 /// What a fork passes on, and an exec replaces.
@@ -73,6 +80,7 @@ pub struct Heritage {
     pub main_script: u64,
     /// `SHELL`, `INTERPRETER` or neither.
     pub class: Class,
+    pub driver: Driver,
 }
 
 /// A name that the thread has been let to create, and what the new file will have.

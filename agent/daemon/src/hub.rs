@@ -80,7 +80,7 @@ impl Hub {
             limits.write_to(&cgroup.path)?;
             let pass: Pass = Pass { sandbox: cgroup.id()?, token: hooks::random()? };
             let sandbox: Sandbox =
-                Sandbox { token: pass.token, uid: uid.into(), epoch: 0, lost: 0, unheard: 0, filter };
+                Sandbox { token: pass.token, uid: uid.into(), epoch: 0, step: 0, lost: 0, unheard: 0, filter };
             self.hooks
                 .sandboxes
                 .insert(pass.sandbox, Plain(sandbox), 0)

@@ -42,15 +42,18 @@ pub fn create(inspector: &Inspector<'_>, entry: &Entry, shape: Shape) -> Result<
     Ok(plan)
 }
 
-/// A write or a change of attributes, according to `mark`.
+/// A write, an append or a change of attributes, according to `mark`.
 pub fn modify(inspector: &Inspector<'_>, file: &Object, mark: Marks) -> Result<Plan, Errno> {
     let mut plan: Plan = Plan::default();
     if file.metadata.nlink() == 0 || !file.path.is_absolute() {
         return Ok(plan);
     }
     inspector.sites.check_writable(&file.path)?;
-    let (kind, change): (Kind, fn(Object) -> Change) =
-        if mark == Marks::WRITE { (Kind::Overwrite, Change::Write) } else { (Kind::Chmod, Change::Attributes) };
+    let (kind, change): (Kind, fn(Object) -> Change) = match mark {
+        Marks::WRITE => (Kind::Overwrite, Change::Write),
+        Marks::APPEND => (Kind::Overwrite, Change::Append),
+        _ => (Kind::Chmod, Change::Attributes),
+    };
     let mut facts: Facts = inspector.describe(file);
     plan.permit.source_place = inspector.source_place(file);
     if has_other_names(file) && !file.own {
@@ -62,8 +65,11 @@ pub fn modify(inspector: &Inspector<'_>, file: &Object, mark: Marks) -> Result<P
     if inspector.is_judged(file, facts) {
         plan.actions.push(action(kind, &file.path, facts));
     }
-    if !facts.contains(Facts::DISPOSABLE) {
+    if inspector.is_recorded(file, facts) {
         plan.changes.push(change(file.clone()));
+    } else if !facts.intersects(Facts::DISPOSABLE | Facts::TEMPORARY) {
+        // Undo need not save a build product, but must not take the change for somebody else's.
+        plan.changes.push(Change::Attributes(file.clone()));
     }
     // An own file's marks hold for every program, and undo must see each name by which an older file is changed.
     let may_repeat: bool = if file.own {
@@ -93,7 +99,7 @@ pub fn delete(
         plan.actions.push(action(Kind::Overwrite, &successor.path, inspector.describe(&successor)));
     }
     plan.actions.extend(originals.deletion(inspector, file, facts));
-    if !facts.contains(Facts::DISPOSABLE) {
+    if inspector.is_recorded(file, facts) {
         plan.changes.push(Change::Delete(file.clone()));
     }
     Ok(plan)

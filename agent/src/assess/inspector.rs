@@ -2,7 +2,10 @@
 
 use std::{
     cell::{Cell, OnceCell},
-    os::{fd::AsFd, unix::fs::MetadataExt},
+    os::{
+        fd::AsFd,
+        unix::fs::{FileExt, MetadataExt},
+    },
     path::{Path, PathBuf},
 };
 
@@ -83,7 +86,7 @@ impl<'a> Inspector<'a> {
         let is_dir: bool = file.metadata.is_dir();
         let mut facts: Facts = self.locate(&file.path, is_dir);
         facts.set(Facts::OWN, file.own);
-        if facts & (Facts::GIT_DIR | Facts::OWN) == Facts::GIT_DIR {
+        if !file.own && (facts.contains(Facts::GIT_DIR) || file.path.ends_with(".gitignore")) {
             self.sites.workspace().will_change(&file.path);
         }
         if self.sites.aliases().is_shared(&file.metadata) {
@@ -129,6 +132,22 @@ impl<'a> Inspector<'a> {
         } else {
             !self.sites.is_exempt(&file.path, facts)
         }
+    }
+
+    /// Whether a build makes such a file, were it at this path.
+    pub fn is_build_product(&self, file: &Object, path: &Path) -> bool {
+        path.file_name().is_some_and(|name| self.policy.is_build_product(name)) || is_elf(file)
+    }
+
+    /// Whether the sandbox's own file is free to destroy in every step, at this path. Any other is saved first.
+    pub fn is_scratch(&self, file: &Object, path: &Path, facts: Facts) -> bool {
+        facts.intersects(Facts::DISPOSABLE | Facts::TEMPORARY)
+            || !file.metadata.is_dir() && self.is_build_product(file, path)
+    }
+
+    /// Whether undo must hear of a change to this file.
+    pub fn is_recorded(&self, file: &Object, facts: Facts) -> bool {
+        !(facts.contains(Facts::DISPOSABLE) || file.own && self.is_scratch(file, &file.path, facts))
     }
 
     /// What is routine for a file of the sandbox's own at this path.
@@ -179,6 +198,11 @@ pub fn is_working_file(facts: Facts) -> bool {
 
 pub fn has_other_names(file: &Object) -> bool {
     !file.metadata.is_dir() && file.metadata.nlink() > 1
+}
+
+fn is_elf(file: &Object) -> bool {
+    let mut magic: [u8; 4] = [0; _];
+    file.read().and_then(|content| content.read_exact_at(&mut magic, 0)).is_ok() && magic == *b"\x7fELF"
 }
 
 fn is_git_pointer(path: &Path, facts: Facts) -> bool {

@@ -5,6 +5,7 @@ use std::{
     fs,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
+    time::{Duration, Instant},
 };
 
 use super::{inspector::Inspector, is_named, originals::Originals, walk::Walk};
@@ -16,6 +17,8 @@ use crate::{
 
 /// How many files a question names.
 const SHOWN: usize = 10;
+/// The question waits meanwhile.
+const TIME_LIMIT: Duration = Duration::from_secs(10);
 /// How many of a process's descriptors are looked at.
 const DESCRIPTOR_LIMIT: usize = 1024;
 
@@ -104,7 +107,7 @@ pub fn survey(inspector: &Inspector<'_>, originals: &Originals, action: &Action,
     roots.retain(|root| inspector.sites.check_writable(root).is_ok());
     let workspace: PathBuf = inspector.sites.root().to_owned();
     let mut loss: Loss = Loss { reach, roots, only_copies: BTreeSet::new(), others: 0, is_complete: true, workspace };
-    let mut walk: Walk<'_> = Walk::new(inspector);
+    let mut walk: Walk<'_> = Walk::new(inspector, Some(Instant::now() + TIME_LIMIT));
     for root in loss.roots.clone() {
         let Ok(mut root) = Object::at(&root, false) else { continue };
         root.own = inspector.is_own(&root.handle);

@@ -5,6 +5,7 @@
 
 mod aliases;
 mod bulk;
+mod disposable;
 mod files;
 mod inspector;
 mod install;
@@ -75,6 +76,16 @@ impl Assessor {
         }
     }
 
+    /// Until this is called, no directory counts as the sandbox's own.
+    pub(crate) fn know_own_files(&self, is_own: impl Fn(BorrowedFd<'_>) -> bool + Send + 'static) {
+        self.sites.know_own_files(Box::new(is_own));
+    }
+
+    /// Somebody else has changed the workspace, and may have put guarded links back.
+    pub(crate) fn look_again(&self) {
+        self.sites.aliases().outdate();
+    }
+
     /// For an exec, `lineage` ends with the new program. Of a load, only the reading of the file is assessed.
     ///
     /// A call that the floor or the kernel would refuse, or that is no longer what the gate saw, gets its verdict here:
@@ -92,6 +103,7 @@ impl Assessor {
             Call::Create { entry, .. } if files::exists(entry) => return Err(Verdict::Again),
             Call::Create { entry, shape } => files::create(inspector, entry, *shape),
             Call::Write { file } => files::modify(inspector, file, Marks::WRITE),
+            Call::Append { file } => files::modify(inspector, file, Marks::APPEND),
             Call::Chmod { file } => files::modify(inspector, file, Marks::CHMOD),
             Call::Touch { file } => files::modify(inspector, file, Marks::TOUCH),
             Call::Delete { file, directory } => files::delete(inspector, originals, file, directory),

@@ -66,7 +66,7 @@ impl Mover<'_> {
         open_directory(self.inspector, entry, &mut plan);
         let ends: Ends = self.carry(source, &path, &mut plan);
         let mut inherits: bool = self.originals.has(&source.path);
-        let (change, back): (Option<Change>, Option<Change>) = match victim {
+        let changes: Vec<Change> = match victim {
             Some(victim) if exchange => {
                 let back: Ends = self.carry(victim, &source.path, &mut plan);
                 for (file, facts) in [(source, ends.from), (victim, back.from)] {
@@ -83,17 +83,18 @@ impl Mover<'_> {
                 }
                 inherits |= self.originals.has(&path)
                     || !facts.intersects(Facts::OWN | Facts::DISPOSABLE | Facts::TEMPORARY | Facts::DIRECTORY);
-                rename_changes(source, entry, Some(victim), ends)
+                self.rename_changes(source, entry, Some(victim), ends)
             }
-            None => rename_changes(source, entry, None, ends),
+            None => self.rename_changes(source, entry, None, ends),
         };
-        plan.changes.extend(change.into_iter().chain(back));
+        plan.changes.extend(changes);
         if source.own {
             let shared: Facts = ends.from & Facts::ALIAS;
             plan.permit.marks = self.inspector.own_marks(&path, ends.to | shared);
             if inherits {
                 plan.permit.marks -= Marks::DELETE | Marks::RENAME;
             }
+            self.keep_reporting(source, ends, &mut plan);
         }
         plan.permit.forget = (source.metadata.is_symlink() || ends.to.contains(Facts::RUNS_PROGRAMS))
             && self.inspector.holds_any(&plan.actions);
@@ -133,8 +134,45 @@ impl Mover<'_> {
             if self.originals.has(&source.path) {
                 plan.permit.marks -= Marks::DELETE | Marks::RENAME;
             }
+            self.keep_reporting(source, ends, &mut plan);
         }
         Ok(plan)
+    }
+
+    /// A new name saves no content, and an own file may be an earlier step's work.
+    fn keep_reporting(&self, source: &Object, ends: Ends, plan: &mut Plan) {
+        if !self.inspector.is_scratch(source, &source.path, ends.from) {
+            plan.permit.marks &= Marks::READ;
+        }
+    }
+
+    fn rename_changes(&self, source: &Object, entry: &Entry, victim: Option<&Object>, ends: Ends) -> Vec<Change> {
+        let (from, to) = ends.are_recorded();
+        let is_exposed = from && to && self.exposes(source, &entry.path(), ends);
+        let (source, entry, victim) = (source.clone(), entry.clone(), victim.cloned());
+        match (from, to) {
+            // Not as a rename, which undo could follow only if it heard what became of the file.
+            (true, true) if is_exposed => {
+                let departure = victim.map(Change::Delete).into_iter().chain([Change::Discard(source.clone())]);
+                departure.chain([Change::Link { source, entry }]).collect()
+            }
+            (true, true) => vec![Change::Rename { source, entry, victim, exchange: false }],
+            (true, false) => vec![Change::Discard(source)],
+            (false, true) => victim.map(Change::Delete).into_iter().chain([Change::Carry { source, entry }]).collect(),
+            (false, false) => Vec::new(),
+        }
+    }
+
+    /// Whether a file moves to where it could later be destroyed unsaved: the sandbox's own among its scratch files, or
+    /// any into a directory that lacks only a mark to be disposable.
+    fn exposes(&self, source: &Object, to: &Path, ends: Ends) -> bool {
+        let Inspector { policy, .. } = self.inspector;
+        let may_have_own = source.own || source.metadata.is_dir();
+        let becomes_scratch = self.inspector.is_scratch(source, to, ends.to)
+            && !self.inspector.is_scratch(source, &source.path, ends.from);
+        let place = |path| if source.metadata.is_dir() { path } else { Path::parent(path).unwrap_or(path) };
+        may_have_own && becomes_scratch
+            || policy.disposable_ancestors(place(to)).any(|top| !source.path.starts_with(top))
     }
 
     /// Adds the actions of moving a file, or a directory with all that is in it.
@@ -152,7 +190,7 @@ impl Mover<'_> {
     fn carry_contents(&self, source: &Object, to: &Path, outer: Ends, plan: &mut Plan) {
         let mut rules: HashSet<(Kind, String)> = HashSet::new();
         let mut discarded: Option<PathBuf> = (outer.are_recorded() == (true, false)).then(|| source.path.clone());
-        let mut walk: Walk<'_> = Walk::new(self.inspector);
+        let mut walk: Walk<'_> = Walk::new(self.inspector, None);
         let counted = self.inspector.bulk.get();
         walk.below(source, &mut |file: &Object| {
             let to: PathBuf = to.iter().chain(file.path.iter().skip(source.path.iter().count())).collect();
@@ -208,31 +246,25 @@ impl Mover<'_> {
     }
 }
 
-type Changes = (Option<Change>, Option<Change>);
-
-fn rename_changes(source: &Object, entry: &Entry, victim: Option<&Object>, ends: Ends) -> Changes {
-    let (source, entry, victim): (Object, Entry, Option<Object>) = (source.clone(), entry.clone(), victim.cloned());
-    match ends.are_recorded() {
-        (true, true) => (Some(Change::Rename { source, entry, victim, exchange: false }), None),
-        (true, false) => (Some(Change::Discard(source)), None),
-        (false, true) => (victim.map(Change::Delete), Some(Change::Carry { source, entry })),
-        (false, false) => (None, None),
-    }
-}
-
-fn exchange_changes(source: &Object, entry: &Entry, victim: &Object, ends: Ends, back: Ends) -> Result<Changes, Errno> {
+fn exchange_changes(
+    source: &Object,
+    entry: &Entry,
+    victim: &Object,
+    ends: Ends,
+    back: Ends,
+) -> Result<Vec<Change>, Errno> {
     let (source, entry, victim): (Object, Entry, Object) = (source.clone(), entry.clone(), victim.clone());
     Ok(match (ends.are_recorded(), back.are_recorded()) {
         ((true, true), (true, true)) => {
-            (Some(Change::Rename { source, entry, victim: Some(victim), exchange: true }), None)
+            vec![Change::Rename { source, entry, victim: Some(victim), exchange: true }]
         }
-        ((false, false), (false, false)) => (None, None),
-        ((false, true), (true, false)) => (Some(Change::Discard(victim)), Some(Change::Carry { source, entry })),
+        ((false, false), (false, false)) => Vec::new(),
+        ((false, true), (true, false)) => vec![Change::Discard(victim), Change::Carry { source, entry }],
         ((true, false), (false, true)) => {
             let (parent, name) = source.path.parent().zip(source.path.file_name()).ok_or(Errno::EBUSY)?;
             let directory: Object = Object::at(parent, false).map_err(|_| Errno::ENOENT)?;
             let entry: Entry = Entry { directory, name: name.to_owned() };
-            (Some(Change::Discard(source)), Some(Change::Carry { source: victim, entry }))
+            vec![Change::Discard(source), Change::Carry { source: victim, entry }]
         }
         // A file swapped with a directory called `target`, say. Undo cannot follow that, and a file system may refuse it.
         _ => return Err(Errno::EINVAL),

@@ -6,7 +6,7 @@
 use std::{
     collections::BTreeMap,
     ops::Bound,
-    os::unix::fs::{FileExt, FileTypeExt},
+    os::unix::fs::FileTypeExt,
     path::{Path, PathBuf},
     sync::Mutex,
 };
@@ -23,7 +23,6 @@ use crate::{
     workspace::Blob,
 };
 
-const ELF_MAGIC: [u8; 4] = *b"\x7fELF";
 /// The facts that make a deletion cheap by the file's name or kind.
 const REMADE: Facts = Facts::IGNORED.union(Facts::BUILD_PRODUCT);
 
@@ -133,7 +132,9 @@ impl Originals {
     pub fn note(&self, inspector: &Inspector<'_>, call: &Call, actions: &[Action]) {
         lock(&self.links).note(call);
         match call {
-            Call::Write { file } => self.remember(inspector, file, facts_of(actions, Kind::Overwrite, &file.path)),
+            Call::Write { file } | Call::Append { file } => {
+                self.remember(inspector, file, facts_of(actions, Kind::Overwrite, &file.path))
+            }
             Call::Delete { file, .. } => drop(lock(&self.heirs).0.remove(&file.path)),
             Call::Rename { source, entry, victim, exchange, .. } => {
                 self.note_rename(inspector, source, &entry.path(), victim.as_ref(), *exchange, actions);
@@ -197,11 +198,11 @@ impl Original {
         if !is_working_file(facts) || file.metadata.is_dir() {
             return Self { path, blob: Blob::default(), facts: remade };
         }
-        let is_named_so: bool = path.file_name().is_some_and(|name| inspector.policy.is_build_product(name));
-        if is_named_so || file.metadata.is_symlink() || is_elf(file) {
-            // Where there is no repository, nobody writes an ignore file.
-            let is_outside = inspector.sites.workspace().is_outside_repositories(&file.path);
-            remade |= if is_outside { REMADE } else { Facts::BUILD_PRODUCT };
+        if file.metadata.is_symlink() || inspector.is_build_product(file, &path) {
+            // Where there is no repository, nobody writes an ignore file, and not everybody lists `__pycache__` in one.
+            let is_output = inspector.policy.is_disposable(&path).is_some() && !facts.contains(Facts::TRACKED)
+                || inspector.sites.workspace().is_outside_repositories(&file.path);
+            remade |= if is_output { REMADE } else { Facts::BUILD_PRODUCT };
         }
         Self { path, blob: inspector.sites.blob(file), facts: remade }
     }
@@ -210,9 +211,4 @@ impl Original {
 /// The facts of the action of this kind, if there is one.
 fn facts_of(actions: &[Action], kind: Kind, path: &Path) -> Option<Facts> {
     actions.iter().find(|action| action.kind == kind && action.target.path() == Some(path)).map(|action| action.facts)
-}
-
-fn is_elf(file: &Object) -> bool {
-    let mut magic: [u8; 4] = [0; _];
-    file.read().and_then(|content| content.read_exact_at(&mut magic, 0)).is_ok() && magic == ELF_MAGIC
 }

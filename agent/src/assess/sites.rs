@@ -12,6 +12,7 @@ use nix::{
 
 use super::{
     aliases::{Aliases, holds_creation},
+    disposable::{self, Proofs},
     inspector::has_other_names,
 };
 use crate::{
@@ -34,6 +35,8 @@ pub struct Sites {
     private: Vec<PathBuf>,
     /// Locked before `workspace`, where both are.
     aliases: Mutex<Aliases>,
+    /// Locked after it.
+    proofs: Mutex<Proofs>,
 }
 
 impl Sites {
@@ -48,7 +51,20 @@ impl Sites {
         let mut private: Vec<PathBuf> = named.into_iter().flat_map(as_reached).collect();
         private.dedup();
         let (root, home) = (workspace.root().to_owned(), dirs.home.clone());
-        Self { root, workspace: Mutex::new(workspace), policy, floor, home, private, aliases: Mutex::default() }
+        Self {
+            root,
+            workspace: Mutex::new(workspace),
+            policy,
+            floor,
+            home,
+            private,
+            aliases: Mutex::default(),
+            proofs: Mutex::new(Proofs::new(Box::new(|_| false))),
+        }
+    }
+
+    pub fn know_own_files(&self, is_own: disposable::IsOwn) {
+        *lock(&self.proofs) = Proofs::new(is_own);
     }
 
     pub fn root(&self) -> &Path {
@@ -89,6 +105,7 @@ impl Sites {
             let is_work: bool = !is_in_workspace && directory.starts_with(workspace.root());
             let is_tracked: bool = is_in_workspace && workspace.may_track_within(ancestor);
             !(is_history || is_work || is_tracked || crosses_a_mount(ancestor, directory))
+                && (self.policy.vouches_for(ancestor) || lock(&self.proofs).cover(ancestor, &mut workspace))
         })
     }
 

@@ -23,7 +23,7 @@ struct Rig {
 
 impl Rig {
     fn new(setup: &str) -> Self {
-        let fixture = Fixture::new(setup);
+        let fixture = Fixture::new(&format!("echo /target/ >> .git/info/exclude\n{setup}"));
         let dirs = Dirs::under(&fixture.home);
         let policy = Arc::new(Policy::load_alone(Path::new("default"), &dirs, &fixture.root).unwrap());
         let floor = Arc::new(Floor::new(&[], std::slice::from_ref(&fixture.home)).unwrap());
@@ -130,6 +130,37 @@ fn a_deletion_is_sorted_by_what_it_would_lose() {
     ] {
         assert_eq!((rig.delete(name).as_str(), rig.saves), (outcome, saves), "{name}");
     }
+}
+
+#[test]
+fn a_built_in_name_is_disposable_only_with_a_proof_from_before_the_run() {
+    let rig = &mut Rig::new(
+        "mkdir -p a/target b/target c/venv d/.tox __pycache__; touch a/target/CACHEDIR.TAG c/venv/pyvenv.cfg; echo .tox > d/.gitignore
+         for n in a/target/x a/target/y b/target/x b/target/y c/venv/x d/.tox/x __pycache__/x.pyc; do echo $n > $n; done",
+    );
+    let delete = |rig: &mut Rig, name| (rig.delete(name), rig.saves);
+    for name in ["a/target/CACHEDIR.TAG", "a/target/x", "c/venv/x"] {
+        assert_eq!(delete(rig, name), ("passes".into(), false), "{name}");
+    }
+    rig.write("d/.gitignore");
+    assert_eq!(delete(rig, "d/.tox/x"), ("passes".into(), false));
+    assert_eq!(delete(rig, "__pycache__/x.pyc"), ("passes".into(), true));
+
+    std::thread::sleep(std::time::Duration::from_millis(20));
+    rig.create("b/target/CACHEDIR.TAG", "");
+    rig.create("b/.gitignore", "target");
+    assert_eq!(delete(rig, "b/target/x"), ("delete-only-copy".into(), true));
+}
+
+#[test]
+fn the_sandboxs_own_work_is_saved_and_its_build_products_are_not() {
+    let rig = &mut Rig::new("");
+    for (name, saves) in [("results.csv", true), ("main.o", false), ("src/app", false)] {
+        rig.create(name, if name == "src/app" { "\x7fELF" } else { "1" });
+        assert_eq!((rig.delete(name).as_str(), rig.saves), ("passes", saves), "{name}");
+    }
+    rig.create("draft", "1");
+    assert_eq!((rig.rename("draft", "final").as_str(), rig.permit.marks), ("passes", Marks::READ));
 }
 
 #[test]
@@ -253,7 +284,13 @@ fn a_recursive_deletion_says_what_it_would_lose() {
     let loss = rig.assessor.loss(&deletion("a"), &rig.lineage, None, &|_| false).unwrap();
     assert_eq!(
         loss.lines(),
-        ["in src, 2 files have no other copy", "  src/a", "  src/b", "git or a build can bring back 2 more"]
+        [
+            "in src, 3 files have no other copy",
+            "  src/a",
+            "  src/b",
+            "  src/target/t",
+            "git or a build can bring back 2 more"
+        ]
     );
     assert!(loss.covers(&deletion("b")) && !loss.covers(&deletion("later")));
 }

@@ -1,11 +1,6 @@
 //! A bounded walk of a tree that the sandbox controls.
 
-use std::{
-    ffi::OsString,
-    fs, io,
-    os::fd::OwnedFd,
-    time::{Duration, Instant},
-};
+use std::{ffi::OsString, fs, io, os::fd::OwnedFd, time::Instant};
 
 use nix::{
     fcntl::{self, OFlag},
@@ -15,23 +10,21 @@ use nix::{
 use super::inspector::Inspector;
 use crate::call::Object;
 
-const ENTRY_LIMIT: usize = 200_000;
+const ENTRY_LIMIT: usize = 500_000;
 /// Each level holds a descriptor and a stack frame.
-const DEPTH_LIMIT: usize = 128;
-/// Every other verdict waits meanwhile.
-const TIME_LIMIT: Duration = Duration::from_secs(10);
+const DEPTH_LIMIT: usize = 1024;
 
 pub struct Walk<'a> {
     inspector: &'a Inspector<'a>,
     entries_left: usize,
-    deadline: Instant,
+    deadline: Option<Instant>,
     /// False once a limit or an unreadable directory has hidden something.
     pub is_complete: bool,
 }
 
 impl<'a> Walk<'a> {
-    pub fn new(inspector: &'a Inspector<'a>) -> Self {
-        Self { inspector, entries_left: ENTRY_LIMIT, deadline: Instant::now() + TIME_LIMIT, is_complete: true }
+    pub fn new(inspector: &'a Inspector<'a>, deadline: Option<Instant>) -> Self {
+        Self { inspector, entries_left: ENTRY_LIMIT, deadline, is_complete: true }
     }
 
     /// Shows `visit` what is below a directory, in order of name, and enters those for which it returns true.
@@ -45,7 +38,7 @@ impl<'a> Walk<'a> {
             return;
         };
         for name in names {
-            if Instant::now() > self.deadline {
+            if self.deadline.is_some_and(|deadline| Instant::now() > deadline) {
                 self.is_complete = false;
                 return;
             }

@@ -217,6 +217,11 @@ impl Running {
         self.0.wait().context("the process that keeps the sandbox was killed")
     }
 
+    /// Returns once no process of the sandbox is running.
+    pub(crate) fn suspend(&self) -> Result<super::Suspension> {
+        super::Suspension::below(self.0.pid.as_raw().cast_unsigned())
+    }
+
     /// Reaps what our own helpers, such as a `notify` command, left running and has since ended.
     pub(crate) fn reap_strays(&self) {
         orphans::reap_strays(self.0.pid);

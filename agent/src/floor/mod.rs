@@ -7,11 +7,13 @@ mod filter;
 mod launch;
 mod orphans;
 mod refusals;
+mod suspend;
 
 pub use cgroup::DelegatedCgroup;
 pub use files::{Floor, landlock_abi};
 pub use launch::{Exit, Killer, Launch, Paused, Running};
 pub use orphans::children;
+pub(crate) use suspend::Suspension;
 pub use syshold_sys::{
     cgroup::{Limits, cgroup2_mount},
     mark::{GATE_THREAD, is_sandboxed},

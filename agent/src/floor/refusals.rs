@@ -57,6 +57,14 @@ const FILE_IOCTLS: [Ioctl; 15] = [
     0x5000_943f, // BTRFS_IOC_SNAP_DESTROY_V2
 ];
 
+/// The older forms of `fallocate`, and ext4's defragmenter.
+const BLOCK_IOCTLS: [Ioctl; 4] = [
+    0x4030_5829, // FS_IOC_UNRESVSP
+    0x4030_582b, // FS_IOC_UNRESVSP64
+    0x4030_5839, // FS_IOC_ZERO_RANGE
+    0xc028_660f, // EXT4_IOC_MOVE_EXT
+];
+
 pub fn all() -> Vec<Refusal> {
     [ways_round_the_gates(), sockets(), ways_out(), kernel_surface()].into_iter().flatten().collect()
 }
@@ -114,6 +122,12 @@ fn ways_round_the_gates() -> Vec<Refusal> {
             errno: Errno::EPERM,
             reason: "They change files through a descriptor that is open only for reading.",
             cases: ioctls(&FILE_IOCTLS),
+        },
+        Refusal {
+            what: "`RWF_NOAPPEND`; ioctls that free, zero or swap a file's blocks",
+            errno: Errno::EOPNOTSUPP,
+            reason: "They overwrite through a descriptor that was opened to append. libc falls back.",
+            cases: [vec![(SYS_pwritev2, flag(5, RWF_NOAPPEND))], ioctls(&BLOCK_IOCTLS)].concat(),
         },
     ]
 }

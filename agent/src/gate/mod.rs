@@ -4,7 +4,8 @@
 //! earlier verdict said that it may be repeated.
 //!
 //! Marks on a file that is not the sandbox's own hold only for the image that they were given to. They and all
-//! places are forgotten when the supervisor allows a directory to be renamed.
+//! places are forgotten when the supervisor allows a directory to be renamed. [`syshold_abi::steps`] says what is
+//! forgotten when a step begins.
 
 pub mod ebpf;
 pub mod seccomp;
@@ -14,10 +15,33 @@ use std::{os::fd::BorrowedFd, sync::Arc};
 
 pub(crate) use stderr::tell_caller;
 
+use crate::floor::Running;
 pub use crate::released::gate::*;
 
 /// Where a gate sends its events, in order, from any thread. It never blocks for long.
 pub type Sink = Arc<dyn Fn(Event) + Send + Sync>;
+
+/// What a gate remembers of a sandbox's files. Any thread may use it, also after [`Gate::kill`].
+pub(crate) trait Tracker: Send + Sync {
+    /// Whether the sandbox made the file, and nobody outside has written it since.
+    fn is_own(&self, file: BorrowedFd<'_>) -> bool;
+
+    /// Whether the sandbox is known to have been the last to write the file.
+    fn is_undisturbed(&self, file: BorrowedFd<'_>) -> bool;
+
+    /// Has the gate report the next change to each file, as it does after [`Event::Step`].
+    fn begin_step(&self);
+
+    /// Drops every mark and place. The sandbox's own files stay its own.
+    fn forget(&self);
+}
+
+/// A sandbox that has started.
+pub(crate) struct Started {
+    pub gate: Box<dyn Gate>,
+    pub tracker: Arc<dyn Tracker>,
+    pub command: Running,
+}
 
 /// The supervisor's handle on one running sandbox. Dropping it kills whatever is left there.
 pub trait Gate {

@@ -1,18 +1,33 @@
 //! The pending holds, shared by every way of answering them. Whoever takes a hold down first has the only say.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
-use super::{Answer, Hold, HoldId, Status};
+use super::{Answer, Hold, HoldId, Status, control::Pausable};
 
 pub struct Board {
     holds: Mutex<Vec<Hold>>,
     status: Mutex<Status>,
     on_answer: Box<dyn Fn(HoldId, Answer) + Send + Sync>,
+    pausable: OnceLock<Box<dyn Pausable>>,
 }
 
 impl Board {
     pub fn new(on_answer: impl Fn(HoldId, Answer) + Send + Sync + 'static) -> Self {
-        Self { holds: Mutex::default(), status: Mutex::default(), on_answer: Box::new(on_answer) }
+        Self {
+            holds: Mutex::default(),
+            status: Mutex::default(),
+            on_answer: Box::new(on_answer),
+            pausable: OnceLock::new(),
+        }
+    }
+
+    pub fn set_pausable(&self, sandbox: Box<dyn Pausable>) {
+        self.pausable.get_or_init(|| sandbox);
+    }
+
+    /// None until the sandbox has started.
+    pub fn pausable(&self) -> Option<&dyn Pausable> {
+        self.pausable.get().map(Box::as_ref)
     }
 
     /// Oldest first.

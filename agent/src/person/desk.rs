@@ -12,7 +12,13 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use super::{Answer, Hold, HoldId, Status, board::Board, control::Server, notify::Notifier, relay};
+use super::{
+    Answer, Hold, HoldId, Status,
+    board::Board,
+    control::{Pausable, Server},
+    notify::Notifier,
+    relay,
+};
 use crate::{
     floor::Terminal,
     state::{Dirs, SandboxId},
@@ -64,6 +70,11 @@ impl Desk {
             .clone()
             .filter(|_| !argv.is_empty())
             .map(|lines| Notifier::new(argv, Arc::clone(&self.board), lines));
+    }
+
+    /// Lets `syshold undo` pause the sandbox.
+    pub(crate) fn pause_with(&self, sandbox: impl Pausable + 'static) {
+        self.board.set_pausable(Box::new(sandbox));
     }
 
     pub(crate) fn notifies(&self) -> bool {

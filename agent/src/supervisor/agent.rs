@@ -20,20 +20,24 @@ const MOST_REFUSALS: usize = 10;
 pub struct Hooks {
     /// Only a run with a profile has one.
     server: Option<Server>,
+    /// Gemini CLI shows its model nothing that a hook says before a tool call.
+    is_gemini: bool,
     /// Who last connected to it.
     caller: Lineage,
     request: Option<Claim>,
     tool: Option<Claim>,
 
     refusals: Vec<String>,
+    /// What an undo has taken back. The very next hook gets it, so that the model does not build on what is gone.
+    news: Vec<String>,
     /// The hook whose tool call is past the limit. The agent waits for as long as it does.
     stalled: Option<Sender<Vec<String>>>,
 }
 
 impl Hooks {
-    pub fn listen(workers: Workers) -> Result<Self> {
+    pub fn listen(profile: &str, workers: Workers) -> Result<Self> {
         let server: Server = Server::start(move |visit| workers.send(Message::Hook(visit)))?;
-        Ok(Self { server: Some(server), ..Self::default() })
+        Ok(Self { server: Some(server), is_gemini: profile == "gemini", ..Self::default() })
     }
 
     /// Tells the sandbox where to report.
@@ -76,8 +80,10 @@ impl Hooks {
     pub fn reply(&mut self, moment: Moment, hook: Sender<Vec<String>>, is_halted: bool) {
         match moment {
             Moment::BeforeTool if is_halted => self.stalled = Some(hook),
-            Moment::AfterTool => _ = hook.send(mem::take(&mut self.refusals)),
-            _ => _ = hook.send(Vec::new()),
+            Moment::AfterTool => _ = hook.send([mem::take(&mut self.news), mem::take(&mut self.refusals)].concat()),
+            Moment::BeforeTool if self.is_gemini => _ = hook.send(Vec::new()),
+            Moment::Request | Moment::BeforeTool => _ = hook.send(mem::take(&mut self.news)),
+            Moment::Unreadable => _ = hook.send(Vec::new()),
         }
     }
 
@@ -89,6 +95,11 @@ impl Hooks {
             self.refusals.push(line);
             self.refusals.drain(..self.refusals.len().saturating_sub(MOST_REFUSALS));
         }
+    }
+
+    pub fn tell(&mut self, news: &str) {
+        self.news.extend(self.server.is_some().then(|| format!("syshold: {news}")));
+        self.news.drain(..self.news.len().saturating_sub(MOST_REFUSALS));
     }
 
     pub fn resume(&mut self) {

@@ -1,13 +1,15 @@
 //! Which gate a run gets. Falling back is never silent, and never overrides what was asked for.
 
+use std::sync::Arc;
+
 use anyhow::{Result, bail};
 
 use crate::{
     action::Backend,
-    call::Watch,
+    call::{Call, Event, Names, Watch},
     floor::{Launch, Running},
     gate::{
-        Gate, Sink,
+        Gate, Sink, Started,
         ebpf::{Daemon, Unwelcome},
         seccomp,
     },
@@ -64,9 +66,25 @@ impl Ready {
     }
 
     pub fn start(self, launch: Launch, watch: &Watch, sink: Sink) -> Result<(Box<dyn Gate>, Running)> {
+        // Its callers know nothing of steps or appends.
+        let sink = Arc::new(move |event| match event {
+            Event::Step(_) => {}
+            Event::Call(mut request) => {
+                if let Call::Append { file } = &request.call {
+                    request.call = Call::Write { file: file.clone() };
+                }
+                sink(Event::Call(request));
+            }
+            event => sink(event),
+        });
+        self.launch(launch, watch, &Names::default(), sink).map(|Started { gate, command, .. }| (gate, command))
+    }
+
+    /// `agents` are the programs whose commands begin steps, besides the first.
+    pub(super) fn launch(self, launch: Launch, watch: &Watch, agents: &Names, sink: Sink) -> Result<Started> {
         match self {
-            Self::Ebpf(daemon) => daemon.start(launch, watch, sink),
-            Self::Seccomp => seccomp::start(launch, watch, sink),
+            Self::Ebpf(daemon) => daemon.launch(launch, watch, agents, sink),
+            Self::Seccomp => seccomp::launch(launch, watch, agents, sink),
         }
     }
 }

@@ -172,6 +172,10 @@ impl Finding {
         Self { outcome: Outcome::Denied, ..Self::allowed(by) }
     }
 
+    pub fn abandoned() -> Self {
+        Self::denied(Decider::Unattended).saying("the caller ended before there was an answer")
+    }
+
     pub fn saying(self, message: impl Into<String>) -> Self {
         Self { message: Some(message.into()), ..self }
     }
@@ -184,7 +188,7 @@ fn action_of(change: &Change) -> Action {
             (Kind::Create, entry.path())
         }
         Change::Opened(directory) => (Kind::Create, directory.path.clone()),
-        Change::Write(file) => (Kind::Overwrite, file.path.clone()),
+        Change::Write(file) | Change::Append(file) => (Kind::Overwrite, file.path.clone()),
         Change::Delete(file) | Change::Discard(file) => (Kind::Delete, file.path.clone()),
         Change::Attributes(file) => (Kind::Chmod, file.path.clone()),
         Change::Rename { source, .. } => (Kind::Rename, source.path.clone()),

@@ -2,9 +2,10 @@
 
 use std::{
     collections::BTreeMap,
+    ffi::OsString,
     mem,
     sync::{Arc, mpsc::Receiver},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use anyhow::Result;
@@ -15,38 +16,46 @@ use super::{
     arbiter::Arbiter,
     budgets::Resource,
     case::{Case, Finding, Ruled},
+    disk::{Disk, Done},
     finish::Remains,
     limits::{Backlog, Limits},
     lineages::Lineages,
+    pause::Lull,
     report,
     reporter::{Question, Reporter},
     signals,
-    triage::Triage,
+    steps::Steps,
+    triage::{self, Triage},
     workers::Workers,
 };
 use crate::{
-    action::{Decider, Judgement, Outcome, Tier},
+    action::{Decider, Judgement, Kind, Outcome, Tier},
     call::{CallId, Event, Permit, Request, Verdict},
     floor::Running,
-    gate::{self, Gate},
+    gate::{self, Gate, Tracker},
     hook::{Moment, Visit},
     net::Resolution,
     person::{Answer, HoldId},
+    text::Escaped,
 };
 
 /// The gate comes first, so that the sandbox is dead before the rest is dropped.
 pub struct Supervisor {
     pub gate: Box<dyn Gate>,
     pub command: Arc<Running>,
-    pub triage: Triage,
+    pub tracker: Arc<dyn Tracker>,
+    pub triage: Arc<Triage>,
+    pub disk: Disk,
+    pub steps: Steps,
+    pub lull: Option<Lull>,
     pub lineages: Lineages,
     pub arbiter: Arbiter,
     pub limits: Limits,
     pub hooks: Hooks,
     pub reporter: Reporter,
     pub workers: Workers,
-    /// Allowed calls for which a worker has something left to do.
-    pub in_flight: BTreeMap<CallId, (Case, Finding)>,
+    /// Allowed connections whose name is being looked up.
+    pub lookups: BTreeMap<CallId, (Case, Finding)>,
 }
 
 impl Supervisor {
@@ -60,19 +69,14 @@ impl Supervisor {
                     inbox.recv_timeout(TICK).ok()
                 }
             };
-            if let Some(ending) = message.map_or(Ok(None), |message| self.handle(message))? {
+            if let Some(ending) = message.map_or(Ok(None), |message| self.receive(message))? {
                 return Ok(ending);
             }
             self.carry_out()?;
             if last_tick.elapsed() >= TICK {
-                self.limits.count_time(mem::replace(&mut last_tick, Instant::now()).elapsed(), &mut self.reporter)?;
-                self.expire()?;
-                if self.reporter.notifies() {
-                    self.command.reap_strays();
-                }
-                self.lineages.flush();
-                self.reporter.flush()?;
+                self.tick(mem::replace(&mut last_tick, Instant::now()).elapsed())?;
             }
+            self.lull.iter_mut().filter(|_| self.disk.is_idle()).for_each(Lull::tell_quiet);
             self.arbiter.consult_judge(self.lineages.scripts(), || self.hooks.claims())?;
             self.pass_on_notes()?;
             if let Some(limit) = self.limits.final_limit() {
@@ -84,30 +88,74 @@ impl Supervisor {
     /// Kills what is left of the sandbox, and logs what happened just before and the calls that will never be answered.
     pub fn stop(mut self, mut ending: Result<Ending>, inbox: &Receiver<Message>) -> Remains {
         self.gate.kill();
-        let mut drained = Ok(());
-        for message in inbox.try_iter() {
+        self.lull = None;
+        let (mut drained, mut unfinished) = (Ok(()), Vec::new());
+        // A worker that is still saving must be done before the journal ends.
+        while let Some(message) = if self.disk.is_idle() { inbox.try_recv().ok() } else { inbox.recv().ok() } {
             match message {
                 // A gate that fails kills the command, and the news of that can come first.
                 Message::Gate(Event::Failed(error)) => ending = ending.and(Err(error)),
+                Message::Gate(Event::Step(argv)) => self.on_command(&argv),
                 Message::Gate(event) => {
                     drained = drained.and_then(|()| self.lineages.observe(event, &mut self.reporter))
+                }
+                Message::Done(done) => {
+                    self.disk.settle(&done);
+                    match *done {
+                        Done::Committed(case, finding, _) => unfinished.push((case, finding)),
+                        Done::Surveyed(case) => {
+                            let later = self.disk.behind(&case);
+                            unfinished.extend([case].into_iter().chain(later).map(|case| (case, Finding::abandoned())));
+                        }
+                        _ => {}
+                    }
                 }
                 _ => {}
             }
         }
         let drained = drained.and_then(|()| {
             self.abandon(|_, _| true)?;
-            mem::take(&mut self.in_flight).values().try_for_each(|(case, finding)| self.record(case, finding))?;
+            unfinished.extend(mem::take(&mut self.lookups).into_values());
+            unfinished.iter().try_for_each(|(case, finding)| self.record(case, finding))?;
             self.lineages.flush();
             self.pass_on_notes()
         });
         let (log, tally) = self.reporter.close();
-        let changed = self.triage.finish(&|file| self.gate.is_own(file));
+        let changed = self.triage.finish();
         Remains { ending, ran_out_of_memory: self.gate.ran_out_of_memory(), drained, changed, log, tally }
+    }
+
+    fn tick(&mut self, elapsed: Duration) -> Result<()> {
+        self.limits.count_time(elapsed, &mut self.reporter)?;
+        self.expire()?;
+        if self.lull.is_none() {
+            if let Some(step) = self.steps.on_tick(Instant::now()) {
+                self.begin_step(step);
+                self.tracker.begin_step();
+            }
+            self.disk.tick();
+        }
+        if self.reporter.notifies() {
+            self.command.reap_strays();
+        }
+        self.lineages.flush();
+        self.reporter.flush()
+    }
+
+    fn receive(&mut self, message: Message) -> Result<Option<Ending>> {
+        let Some(lull) = &mut self.lull else { return self.handle(message) };
+        if let Message::Gate(Event::Call(request)) = &message {
+            self.gate.park(request.id);
+        }
+        lull.admit(message).map_or(Ok(None), |message| self.handle(message))
     }
 
     fn handle(&mut self, message: Message) -> Result<Option<Ending>> {
         match message {
+            Message::Gate(Event::Step(argv)) => self.on_command(&argv),
+            Message::Done(done) => self.on_done(*done)?,
+            Message::Pause(quiet) => self.lull = Some(Lull::new(quiet)),
+            Message::Resume(news, _ready) => return self.resume(news),
             Message::Gate(Event::Call(request)) => self.on_call(*request)?,
             Message::Gate(Event::Failed(error)) => return Err(error),
             Message::Gate(event) => self.lineages.observe(event, &mut self.reporter)?,
@@ -133,24 +181,61 @@ impl Supervisor {
         if self.hooks.admit(&request.call, &lineage) {
             self.gate.answer(call, Verdict::Allow(Permit::default()));
         } else if let Some(request) = self.limits.admit(request, &lineage, &self.reporter) {
-            let inspect = |request: &_, lineage: &_| self.lineages.inspect(request, lineage);
-            match self.triage.open_case(request, lineage, &|file| self.gate.is_own(file), inspect) {
-                Ok(case) => self.decide(case)?,
-                Err(verdict) => self.gate.answer(call, verdict),
+            if triage::is_slow(&request.call) {
+                self.gate.park(call);
+                self.disk.open_case(request, lineage);
+                return Ok(());
             }
+            let opened =
+                self.triage.open_case(request, lineage, |request, lineage| self.lineages.inspect(request, lineage));
+            self.on_opened(call, opened)?;
         } else {
             self.gate.park(call);
         }
         Ok(())
     }
 
-    fn decide(&mut self, mut case: Case) -> Result<()> {
+    fn on_done(&mut self, done: Done) -> Result<()> {
+        self.disk.settle(&done);
+        match done {
+            Done::Opened(call, opened) => self.on_opened(call, opened),
+            Done::Surveyed(case) => {
+                let later = self.disk.behind(&case);
+                // An answer may have come during the walk.
+                match self.arbiter.settle(&case, &mut self.reporter)? {
+                    Some(finding) => self.conclude(case, finding)?,
+                    None => self.hold(case)?,
+                }
+                later.into_iter().try_for_each(|case| self.decide(case))
+            }
+            Done::Committed(case, finding, saved) => self.on_committed(case, finding, saved),
+            Done::Checkpoint(Err(error)) | Done::Versions(Err(error)) => self.reporter.note(format!("{error:#}")),
+            Done::Checkpoint(Ok(())) | Done::Versions(Ok(_)) => Ok(()),
+        }
+    }
+
+    fn on_opened(&mut self, call: CallId, opened: Result<Case, Verdict>) -> Result<()> {
+        match opened {
+            Ok(case) => return self.decide(case),
+            Err(verdict) => self.gate.answer(call, verdict),
+        }
+        Ok(())
+    }
+
+    fn decide(&mut self, case: Case) -> Result<()> {
         if let Some(finding) = self.arbiter.settle(&case, &mut self.reporter)? {
             return self.conclude(case, finding);
         }
         self.gate.park(case.id());
+        if case.main().action.kind != Kind::Delete {
+            return self.hold(case);
+        }
         let last = self.arbiter.last_deletion(&case);
-        case.loss = self.triage.loss(&case, last.as_deref(), &|file| self.gate.is_own(file));
+        self.disk.survey(case, last);
+        Ok(())
+    }
+
+    fn hold(&mut self, mut case: Case) -> Result<()> {
         case.excerpts = self.lineages.scripts().excerpts(&case.main().action, &case.lineage);
         self.arbiter.hold(case, &self.reporter);
         self.carry_out()
@@ -163,18 +248,31 @@ impl Supervisor {
         Ok(())
     }
 
-    fn conclude(&mut self, mut case: Case, finding: Finding) -> Result<()> {
+    fn conclude(&mut self, case: Case, finding: Finding) -> Result<()> {
         if finding.outcome == Outcome::Denied {
             return self.deny(&case, &finding);
         }
-        if let Err(error) = self.triage.commit(&case, &|file| self.gate.is_own(file)) {
+        if !case.changes.is_empty() {
+            self.steps.note_change();
+            self.disk.note_change();
+        }
+        if triage::is_slow(&case.request.call) || !case.changes.is_empty() && self.disk.is_checkpointing() {
+            self.disk.commit(case, finding);
+            return Ok(());
+        }
+        let saved = self.triage.commit(&case);
+        self.on_committed(case, finding, saved)
+    }
+
+    fn on_committed(&mut self, mut case: Case, finding: Finding, saved: Result<()>) -> Result<()> {
+        if let Err(error) = saved {
             case.mark_unsaveable(format!("{error:#}"));
             return self.decide(case);
         }
         let (call, Some(lookup)) = (case.id(), self.triage.lookup(&case)) else { return self.release(case, &finding) };
         // Only now that the connection is allowed does its name leave this host.
         self.gate.park(call);
-        self.in_flight.insert(call, (case, finding));
+        self.lookups.insert(call, (case, finding));
         self.workers.run("lookup", move || Message::Resolved(call, lookup.resolve()))
     }
 
@@ -218,7 +316,7 @@ impl Supervisor {
     }
 
     fn on_resolved(&mut self, call: CallId, resolution: Resolution) -> Result<()> {
-        let Some((mut case, finding)) = self.in_flight.remove(&call) else { return Ok(()) };
+        let Some((mut case, finding)) = self.lookups.remove(&call) else { return Ok(()) };
         case.is_resolved = true;
         match resolution {
             Resolution::Reached(permit) => self.release(Case { permit, ..case }, &finding),
@@ -255,16 +353,58 @@ impl Supervisor {
     fn on_hook(&mut self, Visit { claim, reply }: Visit) -> Result<()> {
         self.hooks.hear(&claim, &mut self.reporter)?;
         match claim.moment {
-            Moment::BeforeTool => self.limits.count_tool_call(self.hooks.caller(), &mut self.reporter)?,
+            Moment::BeforeTool => {
+                self.limits.count_tool_call(self.hooks.caller(), &mut self.reporter)?;
+                let step = self.steps.on_tool_call(Escaped::new(&claim.text).to_string(), Instant::now());
+                step.into_iter().for_each(|step| self.begin_step(step));
+                self.tracker.begin_step();
+            }
             Moment::AfterTool => {
                 // The agent may have given up on a command that was held.
                 self.expire()?;
                 self.limits.end_tool_call();
+                self.steps.end_tool_call();
             }
             Moment::Request | Moment::Unreadable => {}
         }
         self.hooks.reply(claim.moment, reply, self.limits.is_halted());
         Ok(())
+    }
+
+    fn on_command(&mut self, argv: &[OsString]) {
+        if let Some(step) = self.steps.on_command(argv, Instant::now()) {
+            self.begin_step(step);
+        }
+    }
+
+    fn begin_step(&mut self, command: String) {
+        self.triage.begin_step(command);
+        if self.steps.needs_checkpoint() {
+            self.disk.checkpoint();
+        }
+    }
+
+    /// An undo is over.
+    fn resume(&mut self, news: Option<String>) -> Result<Option<Ending>> {
+        self.triage.begin_step(self.steps.carry_on(Instant::now()));
+        self.tracker.begin_step();
+        self.tracker.forget();
+        if let Some(news) = news {
+            self.hooks.tell(&news);
+            self.reporter.note(news)?;
+        }
+        for message in self.lull.take().map(Lull::end).unwrap_or_default() {
+            match message {
+                // Its files may have been replaced meanwhile.
+                Message::Gate(Event::Call(request)) => self.gate.answer(request.id, Verdict::Again),
+                message => {
+                    if let Some(ending) = self.handle(message)? {
+                        return Ok(Some(ending));
+                    }
+                }
+            }
+        }
+        Ok(None)
     }
 
     fn end_pause(&mut self, may_go_on: bool) -> Result<()> {
@@ -285,10 +425,9 @@ impl Supervisor {
     }
 
     fn abandon(&mut self, is_gone: fn(&dyn Gate, CallId) -> bool) -> Result<()> {
-        let finding = Finding::denied(Decider::Unattended).saying("the caller ended before there was an answer");
         for case in self.arbiter.abandon(|call| is_gone(&*self.gate, call), &self.reporter) {
             self.gate.answer(case.id(), Verdict::Refuse(REFUSAL));
-            self.record(&case, &finding)?;
+            self.record(&case, &Finding::abandoned())?;
         }
         Ok(())
     }

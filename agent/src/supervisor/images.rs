@@ -1,10 +1,10 @@
 //! The tree of programs that have started in a sandbox. A lineage is the path from its root to one of them.
 
-use std::{
-    collections::{HashMap, HashSet},
-    ffi::OsString,
-    sync::Arc,
-};
+use std::{collections::HashSet, ffi::OsString, path::PathBuf, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use super::archive::Archive;
 
 use crate::{
     action::{Digest, Lineage, Program, Script},
@@ -12,20 +12,40 @@ use crate::{
 };
 
 /// An image stays after its process has gone, since a fork or an orphan may still act under it.
-#[derive(Default)]
-pub struct Images(HashMap<ImageId, Image>);
+pub struct Images {
+    all: Archive<Image>,
+    count: usize,
+    /// How many times events have been lost.
+    gaps: u64,
+}
 
+#[derive(Serialize, Deserialize)]
 struct Image {
-    parent: ImageId,
+    parent: u64,
+    /// As many as there had been when it started.
+    gaps: u64,
     program: Arc<Program>,
     /// Those of the program's scripts, of which there may be thousands.
     digests: HashSet<Digest>,
 }
 
 impl Images {
+    /// What has not been used lately is kept in this directory.
+    pub fn new(directory: PathBuf) -> Self {
+        Self { all: Archive::new(directory), count: 0, gaps: 0 }
+    }
+
+    fn get(&mut self, image: ImageId) -> Option<&mut Image> {
+        let image = self.all.get(image.0)?;
+        if image.gaps != self.gaps {
+            image.obscure();
+        }
+        Some(image)
+    }
+
     pub fn start(&mut self, image: ImageId, parent: ImageId, mut program: Program) {
         // With `#!/usr/bin/env node`, npm takes two execs to start, and it is npm after the second as well.
-        let before: Option<&Program> = self.0.get(&parent).map(|parent| &*parent.program);
+        let before: Option<&Program> = self.get(parent).map(|parent| &*parent.program);
         if let Some(script) = before.filter(|before| before.pid == program.pid && !before.exe.ends_with("env"))
             && let [names @ .., interpreter] = script.names.as_slice()
             && interpreter == "env"
@@ -33,16 +53,18 @@ impl Images {
             let inherited: Vec<OsString> = names.iter().filter(|name| !program.names.contains(name)).cloned().collect();
             program.names.splice(..0, inherited);
         }
-        self.0.insert(image, Image { parent, program: Arc::new(program), digests: HashSet::new() });
+        self.count += 1;
+        let (parent, gaps) = (parent.0, self.gaps);
+        self.all.insert(image.0, Image { parent, gaps, program: Arc::new(program), digests: HashSet::new() });
     }
 
-    pub fn program(&self, image: ImageId) -> Option<&Program> {
-        self.0.get(&image).map(|image| image.program.as_ref())
+    pub fn program(&mut self, image: ImageId) -> Option<&Program> {
+        self.get(image).map(|image| image.program.as_ref())
     }
 
     /// Adds a script to an image's evidence, and says whether it is new there.
     pub fn load(&mut self, image: ImageId, script: &Script) -> bool {
-        let Some(Image { program, digests, .. }) = self.0.get_mut(&image) else { return false };
+        let Some(Image { program, digests, .. }) = self.get(image) else { return false };
         let is_same = |known: &Script| known.sha256 == script.sha256 && known.path == script.path;
         let is_new: bool = digests.insert(script.sha256) || !program.scripts.iter().any(is_same);
         if is_new {
@@ -53,24 +75,25 @@ impl Images {
 
     /// Notes that an image runs code which nobody has seen.
     pub fn obscure(&mut self, image: ImageId) {
-        self.0.get_mut(&image).into_iter().for_each(Image::obscure);
+        self.get(image).into_iter().for_each(Image::obscure);
     }
 
     /// After a lost event, any of them may have loaded anything.
     pub fn obscure_all(&mut self) {
-        self.0.values_mut().for_each(Image::obscure);
+        self.gaps += 1;
     }
 
-    pub fn lineage(&self, mut image: ImageId) -> Lineage {
+    pub fn lineage(&mut self, mut image: ImageId) -> Lineage {
         let mut programs: Vec<Arc<Program>> = Vec::new();
         while image != ImageId::LAUNCHER {
-            let Some(known) = self.0.get(&image).filter(|_| programs.len() < self.0.len()) else {
+            let is_cycle = programs.len() >= self.count;
+            let Some(known) = self.get(image).filter(|_| !is_cycle) else {
                 // The report of its start was lost.
                 programs.push(Arc::new(Program { argv_cut: true, opaque: true, ..Program::default() }));
                 break;
             };
             programs.push(Arc::clone(&known.program));
-            image = known.parent;
+            image = ImageId(known.parent);
         }
         programs.reverse();
         Lineage(programs)
@@ -108,7 +131,7 @@ mod tests {
     use super::*;
 
     fn chain(pids: &[u32]) -> Images {
-        let mut images = Images::default();
+        let mut images = Images::new(std::env::temp_dir());
         for (parent, &pid) in (0..).zip(pids) {
             images.start(ImageId(parent + 1), ImageId(parent), Program { pid, ..Program::default() });
         }
@@ -128,7 +151,7 @@ mod tests {
 
     #[test]
     fn a_script_keeps_its_name_through_env() {
-        let mut images = Images::default();
+        let mut images = Images::new(std::env::temp_dir());
         let starts =
             [(10, "npm-cli.js", "npm npm-cli.js env"), (10, "node", "node"), (10, "env", "env"), (10, "sh", "sh")];
         for (parent, (pid, exe, names)) in (0..).zip(starts) {
@@ -142,6 +165,18 @@ mod tests {
         let Lineage(programs) = images.lineage(ImageId(4));
         assert_eq!(programs[1].names, ["npm", "npm-cli.js", "node"]);
         assert_eq!(programs[3].names, ["sh"]);
+    }
+
+    #[test]
+    fn an_image_that_was_put_away_comes_back_whole_and_knows_of_a_gap() {
+        let mut images = chain(&[10, 11]);
+        let script = Script { path: "/a.sh".into(), sha256: Digest::of(b"a") };
+        images.load(ImageId(2), &script);
+        let before = images.lineage(ImageId(2));
+        (3..2000).for_each(|image| images.start(ImageId(image), ImageId(1), Program::default()));
+        assert!(images.lineage(ImageId(2)) == before && !images.load(ImageId(2), &script));
+        images.obscure_all();
+        assert!(images.lineage(ImageId(3)).0[1].opaque);
     }
 
     #[test]

@@ -1,10 +1,11 @@
 //! Who runs what in the sandbox: the programs that have started, and the code that each has loaded.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{path::Path, sync::Arc};
 
 use anyhow::Result;
 
 use super::{
+    archive::Archive,
     case::Case,
     images::{self, Images},
     reporter::Reporter,
@@ -12,20 +13,24 @@ use super::{
 use crate::{
     action::{Lineage, Program, Script},
     audit::{self, Record},
-    call::{Call, CallId, Event, Exec, ImageId, Passed, Request},
-    script::{Code, Inspection, Scripts},
+    call::{Call, Event, Exec, ImageId, Passed, Request},
+    script::{Inspection, Scripts},
 };
 
 pub struct Lineages {
     images: Images,
     scripts: Scripts,
     /// The loads that the gate may repeat without asking.
-    loads: HashMap<CallId, Code>,
+    loads: Archive<Loaded>,
 }
 
+/// What a load adds to a lineage: its script, if the bytes are known, and whether it runs code that nobody has seen.
+type Loaded = (Option<Script>, bool);
+
 impl Lineages {
-    pub fn new(scripts: Scripts) -> Self {
-        Self { images: Images::default(), scripts, loads: HashMap::new() }
+    /// What has not been used lately is kept in `directory`.
+    pub fn new(scripts: Scripts, directory: &Path) -> Self {
+        Self { images: Images::new(directory.into()), scripts, loads: Archive::new(directory.into()) }
     }
 
     pub fn scripts(&self) -> &Scripts {
@@ -33,7 +38,7 @@ impl Lineages {
     }
 
     /// For an exec, it ends with the program that would start.
-    pub fn of(&self, request: &Request) -> Lineage {
+    pub fn of(&mut self, request: &Request) -> Lineage {
         let mut lineage: Lineage = self.images.lineage(request.actor.image);
         if let Call::Exec(exec) = &request.call {
             lineage.0.push(Arc::new(self.program(request.actor.pid, exec)));
@@ -54,13 +59,10 @@ impl Lineages {
                 let Exec { path: exe, argv, argv_cut, .. } = exec;
                 reporter.log(Record::Exec(audit::Exec { image: image.0, parent: parent.0, pid, exe, argv, argv_cut }))
             }
-            Event::Reloaded { image, load } => match self.loads.get(&load).cloned() {
-                Some(code) => self.add_code(image, &code, reporter),
-                None => {
-                    self.images.obscure(image);
-                    Ok(())
-                }
-            },
+            Event::Reloaded { image, load } => {
+                let loaded = self.loads.get(load.0).cloned().unwrap_or((None, true));
+                self.add_code(image, loaded, reporter)
+            }
             Event::Loaded(passed) => self.on_passed_load(&passed, reporter),
             Event::Lost(lost) => {
                 self.images.obscure_all();
@@ -69,7 +71,7 @@ impl Lineages {
             Event::Unheard(count) => reporter.note(format!(
                 "refused {count} call(s) with no verdict: the daemon was stopped or had no room, or a call kept changing"
             )),
-            Event::Call(_) | Event::Failed(_) => Ok(()),
+            Event::Call(_) | Event::Step(_) | Event::Failed(_) => Ok(()),
         }
     }
 
@@ -83,13 +85,11 @@ impl Lineages {
         drop(lineage);
         let Some(code) = code else { return Ok(()) };
         self.scripts.allowed(&request, &code);
-        if let Call::Load(_) = request.call {
-            self.add_code(request.actor.image, &code, reporter)?;
-        }
+        let loaded = (code.script, code.opaque);
         if permit.repeat {
-            self.loads.insert(request.id, code);
+            self.loads.insert(request.id.0, loaded.clone());
         }
-        Ok(())
+        if let Call::Load(_) = request.call { self.add_code(request.actor.image, loaded, reporter) } else { Ok(()) }
     }
 
     pub fn flush(&mut self) {
@@ -106,16 +106,16 @@ impl Lineages {
 
     fn on_passed_load(&mut self, Passed { actor, load, .. }: &Passed, reporter: &mut Reporter) -> Result<()> {
         match self.scripts.load(load, actor.pid, self.images.program(actor.image).unwrap_or(&Program::default())) {
-            Inspection::Code(code) => self.add_code(actor.image, &code, reporter),
+            Inspection::Code(code) => self.add_code(actor.image, (code.script, code.opaque), reporter),
             Inspection::NotCode | Inspection::Refuse(_) => Ok(()),
         }
     }
 
-    fn add_code(&mut self, image: ImageId, code: &Code, reporter: &mut Reporter) -> Result<()> {
-        if code.opaque {
+    fn add_code(&mut self, image: ImageId, (script, is_opaque): Loaded, reporter: &mut Reporter) -> Result<()> {
+        if is_opaque {
             self.images.obscure(image);
         }
-        let Some(Script { path, sha256 }) = code.script.clone().filter(|script| self.images.load(image, script)) else {
+        let Some(Script { path, sha256 }) = script.filter(|script| self.images.load(image, script)) else {
             return Ok(());
         };
         reporter.log(Record::Script(audit::Loaded { image: image.0, path, sha256 }))

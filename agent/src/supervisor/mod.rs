@@ -6,15 +6,17 @@
 //!                             `------------------- arbiter -------------'
 //! ```
 //!
-//! Each part owns its state, and only `event_loop` knows them all. Whatever is slow (a model, a person, a name lookup)
+//! Each part owns its state, and only `event_loop` knows them all. Whatever is slow (a model, a person, a lookup, a disk)
 //! happens elsewhere and comes back as a [`Message`], so one held call never delays another. An error on the loop's
 //! thread kills the sandbox.
 
 mod agent;
 mod arbiter;
+mod archive;
 mod backend;
 mod budgets;
 mod case;
+mod disk;
 mod event_loop;
 mod finish;
 pub mod grants;
@@ -24,15 +26,17 @@ mod judging;
 mod limits;
 mod lineages;
 mod options;
+mod pause;
 mod precedents;
 mod report;
 mod reporter;
 mod signals;
 mod start;
+mod steps;
 mod triage;
 mod workers;
 
-use std::time::Duration;
+use std::{sync::mpsc::Sender, time::Duration};
 
 use anyhow::Result;
 use nix::{errno::Errno, sys::signal::Signal};
@@ -62,7 +66,12 @@ enum Message {
     Judged(CallId, Judgement),
     Answered(HoldId, Answer),
     Resolved(CallId, Resolution),
+    Done(Box<disk::Done>),
     Hook(Visit),
+    /// An undo is about to run. It waits to be told that no file is being saved.
+    Pause(Sender<()>),
+    /// It is over, with this for the agent to read. It waits to be told that the sandbox may go on.
+    Resume(Option<String>, Sender<()>),
     Signal(Signal),
     Exited(Result<Exit>),
 }

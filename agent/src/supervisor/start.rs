@@ -5,6 +5,7 @@ use std::{
     env,
     path::{Path, PathBuf},
     sync::Arc,
+    time::Instant,
 };
 
 use anyhow::{Context, Result, bail};
@@ -16,16 +17,19 @@ use super::{
     arbiter::Arbiter,
     backend::Ready,
     budgets::Budgets,
+    disk::Disk,
     event_loop::Supervisor,
     grants::Grants,
     judging::Judging,
     limits::Limits,
     lineages::Lineages,
     options::{OnHold, Options, Reach},
+    pause::Pauser,
     precedents::Precedents,
     report,
     reporter::Reporter,
     signals::Signals,
+    steps::Steps,
     triage::Triage,
     workers::Workers,
 };
@@ -35,7 +39,7 @@ use crate::{
     audit::{self, Log, Record},
     call::{Pattern, Watch},
     floor::{self, Floor, Launch, Running},
-    gate::Gate,
+    gate::Started,
     hook,
     judge::Panel,
     person::{self, Desk},
@@ -43,7 +47,6 @@ use crate::{
     script::Scripts,
     state::{Dirs, SandboxId},
     text::{self, Escaped},
-    undo::{self, Recorder},
     workspace::Workspace,
 };
 
@@ -123,9 +126,8 @@ impl Plan<'_> {
         let scripts: Scripts = Scripts::open(&options.pin, policy.clone(), floor.clone(), &root, &dirs.sandbox(&id))?;
         let mut log: Log = Log::create(dirs, &id)?;
         log.append(Record::Start(first_record))?;
-        let recorder: Recorder =
-            Recorder::open(dirs, &id, undo::Limits { size: settings.undo_size, age: settings.undo_age })?;
         let assessor: Assessor = Assessor::new(policy.clone(), workspace, floor.clone(), dirs);
+        let triage = Arc::new(Triage::new(policy.clone(), assessor, dirs, &id)?);
         let panel: Panel = Panel::new(settings, options.task.as_deref());
 
         // Said before the desk takes the terminal, and before the command can write anything.
@@ -155,7 +157,8 @@ impl Plan<'_> {
             // The step past the limit must wait, whatever program it is.
             watch.exec.0 = vec![Pattern::Around { head: Vec::new(), tail: Vec::new() }];
         }
-        let hooks: Hooks = if options.profile.is_some() { Hooks::listen(workers.clone())? } else { Hooks::default() };
+        let hooks: Hooks =
+            options.profile.as_ref().map_or(Ok(Hooks::default()), |profile| Hooks::listen(profile, workers.clone()))?;
         let launch: Launch = Launch {
             argv: options.command.clone(),
             env: policy.environment(env::vars_os()).into_iter().chain(hooks.variable()).collect(),
@@ -163,20 +166,27 @@ impl Plan<'_> {
             terminal: desk.take_terminal(),
             limits: settings.limits.floor(),
         };
-        let (gate, command): (Box<dyn Gate>, Running) =
-            ready.start(launch, &watch, Arc::new(move |event| events.send(Message::Gate(event))))?;
+        let sink = Arc::new(move |event| events.send(Message::Gate(event)));
+        let Started { gate, tracker, command } = ready.launch(launch, &watch, &policy::agent_names(), sink)?;
+        let command = Arc::new(command);
+        triage.attach(Arc::clone(&tracker));
+        desk.pause_with(Pauser::new(Arc::clone(&triage), Arc::clone(&command), workers.clone()));
         let precedents = Precedents::new(options.mode, options.dry_run, Grants::new(dirs, &root, options.fresh));
         Ok(Supervisor {
             gate,
-            command: Arc::new(command),
-            lineages: Lineages::new(scripts),
+            command,
+            tracker,
+            lineages: Lineages::new(scripts, &dirs.sandbox(&id)),
             arbiter: Arbiter::new(precedents, Judging::new(panel, options.mode, root, workers.clone())),
             limits: Limits::new(budgets),
             hooks,
             reporter: Reporter::new(id, log, desk, on_hold, settings.hold_timeout),
-            triage: Triage::new(policy, assessor, recorder),
+            disk: Disk::new(Arc::clone(&triage), workers.clone()),
+            triage,
+            steps: Steps::new(Instant::now()),
+            lull: None,
             workers,
-            in_flight: Default::default(),
+            lookups: Default::default(),
         })
     }
 

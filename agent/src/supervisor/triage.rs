@@ -1,40 +1,94 @@
-//! The work on a case that looks at files: what a call means, what it would lose, and saving that for undo.
+//! The work on a case that looks at files: what a call means, what it would lose, and saving that for undo. Any thread
+//! may do it.
 
-use std::{path::Path, sync::Arc};
+use std::{
+    os::fd::BorrowedFd,
+    path::{Path, PathBuf},
+    sync::{Arc, OnceLock},
+};
 
 use anyhow::Result;
 
 use super::case::{Case, Ruled};
 use crate::{
     action::{Action, Lineage, Tier},
-    assess::{Assessor, IsOwn, Loss, Plan},
-    call::{Marks, Request, Verdict},
+    assess::{Assessor, Loss, Plan},
+    call::{Call, Marks, Object, Request, Verdict},
+    gate::Tracker,
     net::Lookup,
     policy::Policy,
     script::{Code, Inspection},
-    undo::{Recorder, Summary, Witness},
+    state::{Dirs, SandboxId},
+    undo::{self, Observer, Recorder, Summary},
 };
+
+/// Hashing or copying a larger file takes longer than handing it to a worker.
+const SMALL_FILE: u64 = 256 * 1024;
 
 pub struct Triage {
     policy: Arc<Policy>,
-    assessor: Assessor,
+    lookout: Arc<Lookout>,
     recorder: Recorder,
 }
 
+/// What undo asks about files.
+struct Lookout {
+    assessor: Assessor,
+    /// Set when the gate has started.
+    tracker: OnceLock<Arc<dyn Tracker>>,
+}
+
+impl Observer for Lookout {
+    fn is_own(&self, file: BorrowedFd<'_>) -> bool {
+        self.tracker.get().is_some_and(|tracker| tracker.is_own(file))
+    }
+
+    fn is_undisturbed(&self, file: BorrowedFd<'_>) -> bool {
+        self.tracker.get().is_some_and(|tracker| tracker.is_undisturbed(file))
+    }
+
+    fn is_disposable(&self, directory: &Path) -> bool {
+        self.assessor.is_disposable(directory)
+    }
+}
+
+/// Whether a call may take a walk, or the hash or the copy of a large file.
+pub fn is_slow(call: &Call) -> bool {
+    let is_large = |file: &Object| file.metadata.is_file() && file.metadata.len() > SMALL_FILE;
+    match call {
+        Call::Write { file } | Call::Append { file } | Call::Delete { file, .. } | Call::Link { source: file, .. } => {
+            is_large(file)
+        }
+        Call::Rename { source, victim, .. } => {
+            victim.iter().chain([source]).any(|it| it.metadata.is_dir() || is_large(it))
+        }
+        _ => false,
+    }
+}
+
 impl Triage {
-    pub fn new(policy: Arc<Policy>, assessor: Assessor, recorder: Recorder) -> Self {
-        Self { policy, assessor, recorder }
+    pub fn new(policy: Arc<Policy>, assessor: Assessor, dirs: &Dirs, id: &SandboxId) -> Result<Self> {
+        let limits = undo::Limits { size: policy.settings().undo_size, age: policy.settings().undo_age };
+        let lookout = Arc::new(Lookout { assessor, tracker: OnceLock::new() });
+        let recorder = Recorder::start(dirs, id, limits, policy.agent_state().to_vec(), lookout.clone())?;
+        Ok(Self { policy, lookout, recorder })
+    }
+
+    /// Call it before the first case.
+    pub fn attach(&self, tracker: Arc<dyn Tracker>) {
+        let tracker = Arc::clone(self.lookout.tracker.get_or_init(|| tracker));
+        self.lookout.assessor.know_own_files(move |file| tracker.is_own(file));
     }
 
     /// The error is the verdict on a call that needs no decision and leaves no record.
     pub fn open_case(
-        &mut self,
+        &self,
         request: Request,
         lineage: Lineage,
-        is_own: IsOwn<'_>,
         inspect: impl FnOnce(&Request, &Lineage) -> Inspection,
     ) -> Result<Case, Verdict> {
-        let Plan { mut actions, changes, permit } = self.assessor.plan(&request, &lineage, is_own)?;
+        let is_own = |file: BorrowedFd<'_>| self.lookout.is_own(file);
+        let Plan { mut actions, changes, permit } = self.lookout.assessor.plan(&request, &lineage, &is_own)?;
         let code: Option<Code> = match inspect(&request, &lineage) {
             Inspection::Code(code) => Some(code),
             Inspection::NotCode => None,
@@ -59,36 +113,55 @@ impl Triage {
         Ok(case)
     }
 
-    /// `last` is what the same process asked to delete a moment ago.
-    pub fn loss(&self, case: &Case, last: Option<&Path>, is_own: IsOwn<'_>) -> Option<Loss> {
-        self.assessor.loss(&case.main().action, &case.lineage, last, is_own)
+    /// It may walk a tree. `last` is what the same process asked to delete a moment ago.
+    pub fn loss(&self, case: &Case, last: Option<&Path>) -> Option<Loss> {
+        self.lookout.assessor.loss(&case.main().action, &case.lineage, last, &|file| self.lookout.is_own(file))
     }
 
     /// Readies an allowed call for its release. The saving is done now and not when the call stopped, since the file may
     /// have changed while it waited.
-    pub fn commit(&mut self, case: &Case, is_own: IsOwn<'_>) -> Result<()> {
-        let mut witness = Witness { is_own, is_disposable: &mut |directory| self.assessor.is_disposable(directory) };
+    pub fn commit(&self, case: &Case) -> Result<()> {
         match (case.changes.as_slice(), &case.unsaveable) {
             ([], _) => {}
-            (changes, None) => self.recorder.save(changes, &mut witness)?,
-            (changes, Some(_)) => self.recorder.save_partly(changes, &mut witness),
+            (changes, None) => self.recorder.record(changes)?,
+            (changes, Some(_)) => self.recorder.record_partly(changes),
         }
         let actions: Vec<Action> = case.actions.iter().map(|ruled| ruled.action.clone()).collect();
-        self.assessor.allowed(&case.request, &case.lineage, &actions);
+        self.lookout.assessor.allowed(&case.request, &case.lineage, &actions);
         Ok(())
     }
 
     /// A call with no action, such as libc's probe of a placeholder, has had no verdict on the name.
     pub fn lookup(&self, case: &Case) -> Option<Lookup> {
-        self.assessor.lookup(&case.request, &case.lineage).filter(|_| !case.is_resolved && !case.actions.is_empty())
+        let lookup = self.lookout.assessor.lookup(&case.request, &case.lineage);
+        lookup.filter(|_| !case.is_resolved && !case.actions.is_empty())
+    }
+
+    pub fn begin_step(&self, command: String) {
+        self.recorder.begin_step(command);
+    }
+
+    /// Saves what the sandbox has made of the files that it changed. It may be slow.
+    pub fn checkpoint(&self) -> Result<()> {
+        self.recorder.checkpoint()
+    }
+
+    /// The same in the middle of a step, for the edits that are finished. Says whether there may be more.
+    pub fn note_versions(&self) -> Result<bool> {
+        self.recorder.note_versions()
+    }
+
+    /// Returns the paths that were put back. `undo` is the run that did so, if any came about.
+    pub fn after_undo(&self, undo: Option<&SandboxId>) -> Result<Vec<PathBuf>> {
+        self.lookout.assessor.look_again();
+        self.recorder.after_undo(undo)
     }
 
     pub fn take_notes(&self) -> Vec<String> {
-        self.assessor.take_notes()
+        self.lookout.assessor.take_notes()
     }
 
-    pub fn finish(self, is_own: IsOwn<'_>) -> Result<Summary> {
-        let is_disposable = &mut |directory: &Path| self.assessor.is_disposable(directory);
-        self.recorder.finish(&mut Witness { is_own, is_disposable })
+    pub fn finish(&self) -> Result<Summary> {
+        self.recorder.end()
     }
 }

@@ -1,7 +1,7 @@
 //! Keeps the store within its limits by forgetting whole runs, oldest first.
 
 use std::{
-    collections::HashMap,
+    collections::HashSet,
     fs::{self, File},
     path::{Path, PathBuf},
     time::Duration,
@@ -9,14 +9,8 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use super::{
-    journal::{self, Journal},
-    store::{Lock, Store},
-};
-use crate::{
-    action::Digest,
-    state::{Dirs, SandboxId},
-};
+use super::{Progress, Timeline, journal, store::Store};
+use crate::state::{Dirs, SandboxId};
 
 /// How often a run collects as it ends, and how long a run is safe from being forgotten to make room for another.
 pub const DAY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -37,21 +31,22 @@ pub struct Collected {
 
 /// A run that goes on is never forgotten, and one younger than `spared` only for its age.
 pub fn collect(dirs: &Dirs, limits: Limits, spared: Duration) -> Result<Collected> {
-    let store: Store = Store::open(dirs)?;
-    let lock: Lock = store.lock_exclusive()?;
-    let mut wanted: HashMap<Digest, u64> = HashMap::new();
-    let mut total: u64 = 0;
-    let mut forgotten: Vec<SandboxId> = Vec::new();
-    for id in dirs.sandboxes()?.into_iter().rev() {
-        let path: PathBuf = journal::path(dirs, &id);
-        let Some(age) = age(&path) else { continue };
+    collect_showing(dirs, limits, spared, &Progress::hidden())
+}
+
+pub(crate) fn collect_showing(dirs: &Dirs, limits: Limits, spared: Duration, progress: &Progress) -> Result<Collected> {
+    let store = Store::open(dirs)?;
+    let locks = store.lock_exclusive()?;
+    let (mut wanted, mut total, mut forgotten) = (HashSet::new(), 0_u64, Vec::new());
+    for id in progress.over("reading runs", dirs.sandboxes()?.into_iter().rev()) {
+        let Some(age) = age(&journal::path(dirs, &id)) else { continue };
         // What cannot be read may need any of the content, so nothing is swept.
-        let journal: Journal = Journal::read(dirs, &id).context("nothing was collected")?;
-        let more: HashMap<Digest, u64> =
-            journal.contents().filter(|(sha256, _)| !wanted.contains_key(sha256)).collect();
-        let size: u64 = more.values().fold(0, |sum, size| size.saturating_add(sum));
-        let is_too_much: bool = size > 0 && total.saturating_add(size) > limits.size && age >= spared;
-        if !journal.is_running && (age >= limits.age || is_too_much) {
+        let timeline = Timeline::read(dirs, &id).context("nothing was collected")?;
+        let mut more = parts(&timeline, &store);
+        more.retain(|part| !wanted.contains(part));
+        let size = size_of_parts(&more);
+        let is_too_much = size > 0 && total.saturating_add(size) > limits.size && age >= spared;
+        if !timeline.is_running && (age >= limits.age || is_too_much) {
             forgotten.push(id);
         } else {
             total = total.saturating_add(size);
@@ -61,9 +56,20 @@ pub fn collect(dirs: &Dirs, limits: Limits, spared: Duration) -> Result<Collecte
     for id in &forgotten {
         fs::remove_file(journal::path(dirs, id)).with_context(|| format!("cannot forget sandbox {id}"))?;
     }
-    let (freed, left) = store.sweep(&lock, |sha256| wanted.contains_key(sha256)).context("cannot sweep the store")?;
+    let (freed, left) = store.sweep(&locks, &wanted, progress).context("cannot sweep the store")?;
     File::create(store.stamp())?;
     Ok(Collected { forgotten, freed, left })
+}
+
+/// The files of the store that a run needs.
+pub(super) fn parts(timeline: &Timeline, store: &Store) -> HashSet<PathBuf> {
+    let interim = timeline.histories.values().flat_map(|history| &history.interim);
+    let saved = timeline.saved().flat_map(|file| store.parts(file));
+    saved.chain(interim.map(|(sha256, _)| store.whole(*sha256))).collect()
+}
+
+pub(super) fn size_of_parts(parts: &HashSet<PathBuf>) -> u64 {
+    parts.iter().filter_map(|part| part.metadata().ok()).map(|part| part.len()).sum()
 }
 
 /// The time since a file was written; None if it is not there.

@@ -1,76 +1,150 @@
 //! Shows what a run changed. What is printed cannot steer a terminal, so it is for reading and not for `patch`.
 
 use std::{
-    fs::File,
-    io::{Read, Write},
+    io::Write,
     path::{Path, PathBuf},
     time::Duration,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, bail, ensure};
 use bytesize::ByteSize;
 use similar::TextDiff;
 
 use super::{
-    disk,
-    journal::{History, Journal},
-    plan::{check_selection, is_selected, observe},
-    repository,
-    state::State,
+    Progress, Timeline, disk,
+    git::Finder,
+    state::{Backing, State},
     store::Store,
+    timeline::{Difference, WHOLE_RUN},
+    version::{Source, TEXT_LIMIT, Version, is_text},
 };
-use crate::{call::Object, state::Dirs, text::Escaped};
+use crate::text::Escaped;
 
-/// Larger files are not compared line by line.
-const TEXT_LIMIT: u64 = 4 * 1024 * 1024;
 /// After this long, a file's diff is correct but no longer the shortest.
 const EFFORT: Duration = Duration::from_secs(2);
 
-pub struct Diff<'a> {
-    pub journal: &'a Journal,
+pub(crate) struct Comparison<'a> {
+    pub timeline: &'a Timeline,
     /// Paths below it are shown relative to it.
     pub base: &'a Path,
     pub only: &'a [PathBuf],
+    /// None for the whole run.
+    pub step: Option<u32>,
     pub names_only: bool,
 }
 
-impl Diff<'_> {
+/// A difference, with what is at its node now.
+struct Entry<'a> {
+    difference: Difference<'a>,
+    path: PathBuf,
+    now: State,
+}
+
+impl Comparison<'_> {
     /// Says whether anything changed. Git's own files are counted, and shown only if they are asked for.
-    pub fn write(&self, dirs: &Dirs, out: &mut dyn Write) -> Result<bool> {
-        check_selection(self.journal, self.only)?;
-        let store: Store = Store::open(dirs)?;
-        let (mut shown, mut in_git): (usize, usize) = (0, 0);
-        for (path, history) in self.journal.paths.iter().filter(|(path, _)| is_selected(path, self.only)) {
-            let History { before, after, interim, .. } = history;
-            let observed = observe(path, &[before, after.as_ref().unwrap_or(before)]);
-            let (present, now) = observed.unwrap_or((None, State::Absent));
-            let after: &State = after.as_ref().unwrap_or(&now);
-            if before.matches(after) && interim.is_empty() {
+    pub fn write(&self, out: &mut dyn Write, progress: &Progress) -> Result<bool> {
+        self.timeline.check_selection(self.only)?;
+        let store = Store::open(&self.timeline.dirs)?;
+        let is_selected = |difference: &Difference<'_>| {
+            let is_below = |top: &PathBuf| difference.from.starts_with(top) || difference.to.starts_with(top);
+            self.only.is_empty() || self.only.iter().any(is_below)
+        };
+        let steps = self.step.map_or(WHOLE_RUN, |step| step..=step);
+        let mut differences: Vec<Difference<'_>> = self.timeline.differences(steps).filter(is_selected).collect();
+        differences.sort_by(|one, other| one.path().cmp(other.path()));
+        let entries: Vec<Entry<'_>> =
+            progress.over("comparing", differences.into_iter()).map(|difference| self.observe(difference)).collect();
+
+        let (mut finder, mut shown, mut in_git) = (Finder::default(), 0, 0);
+        for entry in &entries {
+            let states =
+                entry.difference.spans.map(|(first, last)| (&first.before, last.after.as_ref().unwrap_or(&entry.now)));
+            let is_renamed =
+                entry.difference.is_renamed && states.is_none_or(|(old, new)| old.exists() && new.exists());
+            let has_interim = !self.timeline.histories[&entry.difference.node].interim.is_empty();
+            let states = states.filter(|(before, after)| !before.matches(after) || has_interim);
+            if !is_renamed && states.is_none() {
                 continue;
-            }
-            if self.only.is_empty() && repository::enclosing(path).is_some() {
+            } else if self.only.is_empty() && finder.enclosing(entry.difference.path()).is_some() {
                 in_git += 1;
                 continue;
             }
             shown += 1;
-            let name: String = shorten(path, self.base, before.is_directory() || after.is_directory());
-            writeln!(out, "{}", headline(&name, before, after))?;
-            if self.names_only {
-                continue;
+            if is_renamed {
+                let [from, to] = [&entry.difference.from, &entry.difference.to]
+                    .map(|path| shorten(path, self.base, entry.now.is_directory()));
+                writeln!(out, "renamed  {from} to {to}")?;
             }
-            for (sha256, _) in interim {
-                writeln!(out, "  a version from during the run is in {}", Escaped::new(&store.path(*sha256)))?;
-            }
-            let present: Option<&Object> = present.as_ref().filter(|_| after.matches(&now));
-            match lines(&name, before, after, present, &store) {
-                Ok(text) => write!(out, "{text}")?,
-                Err(reason) => writeln!(out, "  not compared: {reason:#}")?,
+            if let Some((before, after)) = states {
+                self.write_change(entry, before, after, &store, out)?;
             }
         }
         if in_git > 0 {
             writeln!(out, "changed  {in_git} of git's own paths; `syshold diff .git` shows them")?;
         }
         Ok(shown + in_git > 0)
+    }
+
+    fn observe<'a>(&self, difference: Difference<'a>) -> Entry<'a> {
+        let path = self.timeline.tree.path(difference.node);
+        let is_open = difference.spans.is_some_and(|(_, last)| last.after.is_none());
+        let is_worth_reading = |size: u64| size <= TEXT_LIMIT && (is_open || !self.names_only);
+        let now = disk::find(&path).and_then(|found| State::read(found.as_ref(), is_worth_reading));
+        Entry { difference, path, now: now.unwrap_or(State::Absent) }
+    }
+
+    fn write_change(
+        &self,
+        entry: &Entry<'_>,
+        before: &State,
+        after: &State,
+        store: &Store,
+        out: &mut dyn Write,
+    ) -> Result<()> {
+        let name = shorten(entry.difference.path(), self.base, before.is_directory() || after.is_directory());
+        writeln!(out, "{}", headline(&name, before, after))?;
+        if self.names_only {
+            return Ok(());
+        }
+        for (sha256, _) in &self.timeline.histories[&entry.difference.node].interim {
+            writeln!(out, "  a version from during the run is in {}", Escaped::new(&store.whole(*sha256)))?;
+        }
+        if before.has_content_of(after) {
+            return Ok(());
+        }
+        let old = self.text(entry, before, store, "its old content could not be saved");
+        match old.and_then(|old| Ok((old, self.text(entry, after, store, "it has changed again since the run")?))) {
+            Ok((old, new)) => {
+                let diff = TextDiff::configure().timeout(EFFORT).diff_lines(&old, &new);
+                write!(out, "{}", diff.unified_diff().header(&format!("a/{name}"), &format!("b/{name}")))?;
+            }
+            Err(reason) => writeln!(out, "  not compared: {reason:#}")?,
+        }
+        Ok(())
+    }
+
+    /// Content that was not saved may live on in a later version of the file, in the store or on the disk.
+    fn text(&self, entry: &Entry<'_>, state: &State, store: &Store, otherwise: &str) -> Result<String> {
+        let Some(file) = state.file() else { return Ok(String::new()) };
+        ensure!(file.size <= TEXT_LIMIT, "it is large ({})", ByteSize(file.size));
+        let spans = self.timeline.histories[&entry.difference.node].spans.iter().filter(|span| !span.is_vacancy);
+        let states = spans.flat_map(|span| [&span.before].into_iter().chain(&span.after)).chain([&entry.now]);
+        let mut previous = state;
+        for later in states.skip_while(|other| !std::ptr::eq(*other, state)) {
+            let is_extended = previous.file().is_some_and(|file| file.backing == Some(Backing::Prefix));
+            if !is_extended && !previous.has_content_of(later) {
+                break;
+            }
+            let source = if std::ptr::eq(later, &entry.now) { Source::Disk } else { Version::in_store(later).source };
+            match (Version { state: state.clone(), source }).read(store, &entry.path, TEXT_LIMIT) {
+                Err(_) if !file.is_stored() => previous = later,
+                bytes => return printable(&bytes?),
+            }
+        }
+        if state.has_content_of(&entry.now) {
+            return printable(&Version::on_disk(state.clone()).read(store, &entry.path, TEXT_LIMIT)?);
+        }
+        bail!("{otherwise}")
     }
 }
 
@@ -112,31 +186,8 @@ fn describe(state: &State) -> String {
     }
 }
 
-/// A unified diff. New content comes from the `present` file, if that is as the run left it. Otherwise a later run or
-/// an undo may have saved it.
-fn lines(name: &str, before: &State, after: &State, present: Option<&Object>, store: &Store) -> Result<String> {
-    if before.file().zip(after.file()).is_some_and(|(old, new)| old.has_content_of(new)) {
-        return Ok(String::new());
-    }
-    let old: String = text(before, || {
-        store.get(before.file().and_then(|file| file.sha256).context("its old content could not be saved")?)
-    })?;
-    let new: String = text(after, || match present {
-        Some(present) => Ok(disk::read(present)?),
-        None => {
-            (after.file().and_then(|file| store.get(file.sha256?).ok())).context("it has changed again since the run")
-        }
-    })?;
-    let diff = TextDiff::configure().timeout(EFFORT).diff_lines(&old, &new);
-    Ok(diff.unified_diff().header(&format!("a/{name}"), &format!("b/{name}")).to_string())
-}
-
-fn text(state: &State, open: impl FnOnce() -> Result<File>) -> Result<String> {
-    let Some(file) = state.file() else { return Ok(String::new()) };
-    ensure!(file.size <= TEXT_LIMIT, "it is large ({})", ByteSize(file.size));
-    let mut bytes: Vec<u8> = Vec::new();
-    open()?.take(TEXT_LIMIT).read_to_end(&mut bytes)?;
-    ensure!(!bytes.contains(&0), "it is binary ({})", ByteSize(file.size));
+fn printable(bytes: &[u8]) -> Result<String> {
+    ensure!(is_text(bytes), "it is binary ({})", ByteSize(bytes.len() as u64));
     // Tabs, newlines and backslashes are what source code is made of, and are harmless.
     let pieces = bytes.split_inclusive(|byte| b"\t\n\\".contains(byte)).map(|piece| match piece {
         [rest @ .., last @ (b'\t' | b'\n' | b'\\')] => format!("{}{}", Escaped(rest), char::from(*last)),

@@ -5,7 +5,7 @@ use std::{
     fs::{self, File, Permissions},
     io,
     os::{fd::OwnedFd, unix::fs::PermissionsExt},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use nix::{
@@ -13,8 +13,13 @@ use nix::{
     fcntl::{self, AT_FDCWD, OFlag, OpenHow, ResolveFlag},
     sys::stat::Mode,
 };
+use syshold_sys::notify;
 
 use crate::call::Object;
+
+/// The most entries that one walk visits, and the most levels that it descends.
+pub const ENTRY_LIMIT: usize = 500_000;
+pub const DEPTH_LIMIT: usize = 1024;
 
 const HANDLE: OFlag = OFlag::O_PATH.union(OFlag::O_NOFOLLOW).union(OFlag::O_CLOEXEC);
 
@@ -48,7 +53,21 @@ pub fn child(directory: &Object, name: &OsStr) -> io::Result<Object> {
 }
 
 pub fn list(directory: &Object) -> io::Result<Vec<OsString>> {
-    insist(directory, || fs::read_dir(directory.pinned_path()))?.map(|entry| Ok(entry?.file_name())).collect()
+    entries(directory)?.map(|entry| Ok(entry?.file_name())).collect()
+}
+
+pub fn entries(directory: &Object) -> io::Result<fs::ReadDir> {
+    insist(directory, || fs::read_dir(directory.pinned_path()))
+}
+
+/// Whether anybody has it open for writing. None if the kernel will not say, as of another user's file.
+pub fn has_writer(file: &Object) -> Option<bool> {
+    notify::has_writer(file.read().ok()?.into()).ok()
+}
+
+/// Unlike `join`, adds no slash for an empty name.
+pub fn below(top: &Path, name: &Path) -> PathBuf {
+    top.iter().chain(name).collect()
 }
 
 pub fn read(file: &Object) -> io::Result<File> {

@@ -1,60 +1,140 @@
-//! A run's record of each path that it touched: what was there before, and what it left. One JSON object a line.
+//! A run's record of what it changed, in the order in which that became known. One JSON object a line.
 
 use std::{
-    collections::BTreeMap,
-    fs::File,
-    io::{self, BufRead, BufReader},
+    fs::{self, File},
+    io::{self, Write},
     os::unix::fs::{FileExt, OpenOptionsExt},
     path::{Component, Path, PathBuf},
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result};
+use nix::fcntl::{self, FallocateFlags};
 use serde::{Deserialize, Serialize};
 
-use super::state::State;
+use super::{
+    Boundary,
+    state::{Inode, State},
+};
 use crate::{
     action::Digest,
-    audit,
     state::{Dirs, SandboxId},
     text::{self, Escaped},
 };
 
-const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
+/// Disk space that is held beyond the last line, so that a run which fills the disk can still record its end.
+const RESERVE: u64 = 32 * 1024;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "lowercase")]
-pub enum Line {
+pub(super) enum Line {
     Start {
         v: u32,
+        /// Paths that are undone only when they are named.
+        #[serde(default, with = "text::list", skip_serializing_if = "Vec::is_empty")]
+        agent_state: Vec<PathBuf>,
+        /// For an undo: the run that it undoes, then the one which that undoes, and so on.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        undoes: Vec<SandboxId>,
     },
-    /// A later line for the same path replaces this one: it adds content that was not needed at first.
+    Step(Boundary),
+    /// Opens a span. In version 1 a path has only one, and a later line replaces this.
     Before {
         #[serde(with = "text::field")]
         path: PathBuf,
         state: State,
     },
-    /// Content that the path had in the middle of the run, and that somebody outside may have written.
+    /// What the latest span of the file that now has this path left.
+    After {
+        #[serde(with = "text::field")]
+        path: PathBuf,
+        state: State,
+        /// Something outside the sandbox had a hand in it, so the sandbox's own version is not known.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        foreign: bool,
+        /// The step that made the change, since a span may stay open and unused for a while.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        step: Option<u32>,
+        /// The span stays open, and another line follows.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        provisional: bool,
+    },
+    /// A rename that is about to be tried.
+    Rename(Rename),
+    /// What came of it. Lines before this one spell paths the old way.
+    Renamed {
+        number: u64,
+        happened: bool,
+    },
+    /// The steps up to this one count as one, and what lay between them need not be kept.
+    Thinned {
+        through: u32,
+    },
+    /// Version 1 only: content that the path had in the middle of the run.
     Interim {
         #[serde(with = "text::field")]
         path: PathBuf,
         sha256: Digest,
         size: u64,
     },
-    After {
-        #[serde(with = "text::field")]
-        path: PathBuf,
-        state: State,
-        /// Something outside the sandbox put it there.
-        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-        foreign: bool,
-    },
-    /// A git directory that the run changed, with a digest of the references that it did not.
+    /// Version 1 only: a git directory that the run changed, with a digest of the references that it did not.
     Repository {
         #[serde(with = "text::field")]
         path: PathBuf,
         references: Digest,
     },
     End,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Rename {
+    pub number: u64,
+    #[serde(with = "text::field")]
+    pub from: PathBuf,
+    #[serde(with = "text::field")]
+    pub to: PathBuf,
+    /// None where an undo moves a node at which there is nothing.
+    pub source: Option<Inode>,
+    pub victim: Option<Inode>,
+    pub manner: Manner,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Manner {
+    Plain,
+    Exchange,
+    /// Out of a place in which changes are not reported.
+    Carry,
+}
+
+impl Rename {
+    /// As far as the disk shows. Somebody outside may already have replaced the file under either name.
+    pub fn has_happened(&self) -> bool {
+        let at = |path: &Path| Inode::at(path).ok().flatten();
+        self.source.is_some() && at(&self.from) != self.source && at(&self.to) != self.victim
+    }
+}
+
+impl Line {
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
+        let line = serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)).ok()?;
+        let is_sound = match &line {
+            Self::Before { path, .. } | Self::After { path, .. } | Self::Interim { path, .. } => is_plain(path),
+            Self::Rename(Rename { from, to, .. }) => is_plain(from) && is_plain(to),
+            _ => true,
+        };
+        is_sound.then_some(line)
+    }
+
+    /// Closes a span in the step in which it was opened.
+    pub fn after(path: PathBuf, state: State) -> Self {
+        Self::After { path, state, foreign: false, step: None, provisional: false }
+    }
+}
+
+pub fn is_plain(path: &Path) -> bool {
+    path.is_absolute() && path.file_name().is_some() && path.components().all(|part| part != Component::ParentDir)
 }
 
 pub fn path(dirs: &Dirs, id: &SandboxId) -> PathBuf {
@@ -65,30 +145,35 @@ pub struct Writer {
     /// Locked for as long as the run goes on.
     file: File,
     length: u64,
+    reserved: u64,
 }
 
 impl Writer {
-    pub fn create(dirs: &Dirs, id: &SandboxId) -> Result<Self> {
-        let path: PathBuf = path(dirs, id);
-        let file: File = (File::options().write(true).create_new(true).mode(0o600).open(&path))
+    pub fn create(dirs: &Dirs, id: &SandboxId, agent_state: Vec<PathBuf>, undoes: Vec<SandboxId>) -> Result<Self> {
+        let path = path(dirs, id);
+        let file = (File::options().write(true).create_new(true).mode(0o600).open(&path))
             .and_then(|file| file.lock().map(|()| file))
             .with_context(|| format!("cannot make the undo journal {}", Escaped::new(&path)))?;
-        let mut writer: Self = Self { file, length: 0 };
-        writer.append(&[Line::Start { v: VERSION }])?;
+        let mut writer = Self { file, length: 0, reserved: 0 };
+        writer.append(&[Line::Start { v: VERSION, agent_state, undoes }])?;
         Ok(writer)
     }
 
     /// Writes all of the lines or none.
-    pub fn append(&mut self, lines: &[Line]) -> Result<()> {
-        let mut bytes: Vec<u8> = Vec::new();
-        for line in lines {
-            serde_json::to_writer(&mut bytes, line)?;
-            bytes.push(b'\n');
-        }
+    pub(super) fn append(&mut self, lines: &[Line]) -> Result<()> {
+        let bytes = encode(lines)?;
         (self.file.write_all_at(&bytes, self.length))
             .inspect_err(|_| drop(self.file.set_len(self.length)))
             .context("cannot write the undo journal")?;
         self.length += bytes.len() as u64;
+        if matches!(lines.last(), Some(Line::End)) {
+            // Gives back the reserve.
+            let _ = self.file.set_len(self.length);
+        } else if self.reserved < self.length + RESERVE / 2 {
+            self.reserved = self.length + RESERVE;
+            // Where there is no room or no such call, the journal does without.
+            let _ = fcntl::fallocate(&self.file, FallocateFlags::FALLOC_FL_KEEP_SIZE, self.length as _, RESERVE as _);
+        }
         Ok(())
     }
 }
@@ -100,87 +185,44 @@ impl Drop for Writer {
     }
 }
 
-/// What a journal says of one path.
-#[derive(Clone, Debug)]
-pub struct History {
-    pub before: State,
-    pub interim: Vec<(Digest, u64)>,
-    /// None if the run did not get to record it.
-    pub after: Option<State>,
-    pub foreign: bool,
+/// An undo that has been made of a run, or of one of its undos.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Undo {
+    pub id: SandboxId,
+    /// The length of the run's journal at the time.
+    pub offset: u64,
+    /// The sandbox was paused for it.
+    pub live: bool,
 }
 
-#[derive(Debug, Default)]
-pub struct Journal {
-    /// A directory sorts before what is in it.
-    pub paths: BTreeMap<PathBuf, History>,
-    pub repositories: BTreeMap<PathBuf, Digest>,
-    pub is_running: bool,
-    pub has_ended: bool,
-    /// The numbers of the lines that cannot be read.
-    pub damaged: Vec<usize>,
+/// The list has a file of its own, since the journal of a live run belongs to its supervisor.
+pub fn undos_path(dirs: &Dirs, id: &SandboxId) -> PathBuf {
+    dirs.sandbox(id).join("undos.jsonl")
 }
 
-impl Journal {
-    pub fn exists(dirs: &Dirs, id: &SandboxId) -> bool {
-        path(dirs, id).exists()
-    }
-
-    pub fn read(dirs: &Dirs, id: &SandboxId) -> Result<Self> {
-        let path: PathBuf = path(dirs, id);
-        let describe = || format!("cannot read the undo journal {}", Escaped::new(&path));
-        let is_running: bool = match audit::is_being_written(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                bail!("nothing is saved for sandbox {id}: it never started, or its content has been collected")
-            }
-            is_running => is_running.with_context(describe)?,
-        };
-        let mut journal: Self = Self { is_running, ..Self::default() };
-        for (number, line) in (1..).zip(BufReader::new(File::open(&path).with_context(describe)?).split(b'\n')) {
-            let line: Vec<u8> = line.with_context(describe)?;
-            match serde_json::from_slice(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line)) {
-                Ok(Line::Start { v }) => ensure!(
-                    v == VERSION,
-                    "the undo journal of {id} has format version {v}, and this syshold reads version {VERSION}"
-                ),
-                line => {
-                    if line.ok().and_then(|line| journal.take(line)).is_none() {
-                        journal.damaged.push(number);
-                    }
-                }
-            }
-        }
-        Ok(journal)
-    }
-
-    /// None if the line makes no sense.
-    fn take(&mut self, line: Line) -> Option<()> {
-        match line {
-            Line::Before { path, state } => {
-                let history: History = History { before: state, interim: Vec::new(), after: None, foreign: false };
-                is_plain(&path).then(|| self.paths.insert(path, history))?;
-            }
-            Line::Interim { path, sha256, size } => self.paths.get_mut(&path)?.interim.push((sha256, size)),
-            Line::After { path, state, foreign } => {
-                let history: &mut History = self.paths.get_mut(&path)?;
-                (history.after, history.foreign) = (Some(state), foreign);
-            }
-            Line::Repository { path, references } => drop(self.repositories.insert(path, references)),
-            Line::End => self.has_ended = true,
-            Line::Start { .. } => return None,
-        }
-        Some(())
-    }
-
-    /// The saved content that it needs, with sizes.
-    pub fn contents(&self) -> impl Iterator<Item = (Digest, u64)> {
-        self.paths.values().flat_map(|history| {
-            let before: Option<(Digest, u64)> = history.before.file().and_then(|file| Some((file.sha256?, file.size)));
-            before.into_iter().chain(history.interim.iter().copied())
-        })
-    }
+/// Oldest first. A torn line is of an undo that never began.
+pub fn undos(dirs: &Dirs, id: &SandboxId) -> io::Result<Vec<Undo>> {
+    let bytes = match fs::read(undos_path(dirs, id)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+        bytes => bytes?,
+    };
+    Ok(bytes.split(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()).collect())
 }
 
-fn is_plain(path: &Path) -> bool {
-    path.is_absolute() && path.file_name().is_some() && path.components().all(|part| part != Component::ParentDir)
+/// Adds to a file that nobody else is writing, and whose last line may be torn.
+pub fn add_line(path: &Path, line: &impl Serialize) -> Result<()> {
+    let mut file = File::options().read(true).append(true).create(true).mode(0o600).open(path)?;
+    let mut last = *b"\n";
+    file.read_at(&mut last, file.metadata()?.len().saturating_sub(1))?;
+    let start: &[u8] = if last == *b"\n" { b"" } else { b"\n" };
+    Ok(file.write_all(&[start, &encode(&[line])?].concat())?)
+}
+
+fn encode(lines: &[impl Serialize]) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    for line in lines {
+        serde_json::to_writer(&mut bytes, line)?;
+        bytes.push(b'\n');
+    }
+    Ok(bytes)
 }

@@ -7,9 +7,13 @@ use std::{
     io::{self, BufRead, BufReader, Read},
     os::unix::fs::{self, FileTypeExt, MetadataExt},
     path::{Path, PathBuf},
+    time::SystemTime,
 };
 
-use nix::fcntl;
+use nix::{
+    fcntl,
+    sys::statfs::{OVERLAYFS_SUPER_MAGIC, fstatfs},
+};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 use syshold_sys::files;
@@ -44,6 +48,65 @@ pub struct Regular {
     /// The inode's number, if it has other names.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shared: Option<u64>,
+    /// Version 1 of the journal has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) inode: Option<Inode>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) backing: Option<Backing>,
+}
+
+/// Where the content of a file that is no longer there can be had.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Backing {
+    /// In the store, under its hash.
+    Copy,
+    /// The inode itself has a name in the store.
+    Link,
+    /// The file was only appended to, so this is how its next version begins.
+    Prefix,
+}
+
+/// A number is soon used again, so it comes with the time of birth, or with the device where there is none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct Inode(pub u64, pub u64);
+
+impl Inode {
+    pub fn of(object: &Object) -> Self {
+        // On overlayfs a file is born again at its first change.
+        let is_overlaid = fstatfs(&object.handle).is_ok_and(|found| found.filesystem_type() == OVERLAYFS_SUPER_MAGIC);
+        let birth = object.metadata.created().ok().filter(|_| !is_overlaid);
+        let birth = birth.and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok());
+        Self(object.metadata.ino(), birth.map_or(object.metadata.dev(), |time| time.as_nanos() as u64))
+    }
+
+    pub fn at(path: &Path) -> io::Result<Option<Self>> {
+        Ok(disk::find(path)?.as_ref().map(Self::of))
+    }
+}
+
+/// Enough of a file's metadata to tell that it has been changed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Stamp {
+    pub inode: Inode,
+    pub size: u64,
+    modified: (i64, i64),
+    changed: (i64, i64),
+    mode: u32,
+}
+
+impl Stamp {
+    pub fn of(object: Option<&Object>) -> io::Result<Option<Self>> {
+        let Some(object) = object else { return Ok(None) };
+        let now = object.handle.metadata()?;
+        let (modified, changed) = ((now.mtime(), now.mtime_nsec()), (now.ctime(), now.ctime_nsec()));
+        Ok(Some(Self { inode: Inode::of(object), size: now.len(), modified, changed, mode: now.mode() }))
+    }
+
+    /// A new name changes nothing of this.
+    pub fn has_content_of(self, other: Self) -> bool {
+        (self.inode, self.size, self.modified) == (other.inode, other.size, other.modified)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -66,6 +129,8 @@ impl State {
                 modified: (metadata.mtime(), metadata.mtime_nsec()),
                 sha256: None,
                 shared: (metadata.nlink() > 1).then(|| metadata.ino()),
+                inode: Some(Inode::of(object)),
+                backing: None,
             })
         } else if metadata.is_dir() {
             Self::Directory(Attributes::of(object, &metadata))
@@ -115,6 +180,19 @@ impl State {
         matches!(self, Self::Directory(_))
     }
 
+    pub(super) fn exists(&self) -> bool {
+        !matches!(self, Self::Absent)
+    }
+
+    pub(super) fn inode(&self) -> Option<Inode> {
+        self.file()?.inode
+    }
+
+    /// Whether both are regular files with the same bytes.
+    pub(super) fn has_content_of(&self, other: &Self) -> bool {
+        self.file().zip(other.file()).is_some_and(|(one, other)| one.has_content_of(other))
+    }
+
     /// A regular file whose content is not known.
     pub fn is_unread(&self) -> bool {
         self.file().is_some_and(|file| file.sha256.is_none())
@@ -125,7 +203,12 @@ impl Regular {
     /// The time is believed only of a file that was not read.
     pub fn has_content_of(&self, other: &Self) -> bool {
         let digests: Option<(Digest, Digest)> = self.sha256.zip(other.sha256);
-        self.size == other.size && digests.map_or(self.modified == other.modified, |(one, other)| one == other)
+        let is_untouched = self.modified == other.modified && self.inode.zip(other.inode).is_none_or(|(a, b)| a == b);
+        self.size == other.size && digests.map_or(is_untouched, |(one, other)| one == other)
+    }
+
+    pub(super) fn is_stored(&self) -> bool {
+        matches!(self.backing, Some(Backing::Copy | Backing::Link))
     }
 }
 

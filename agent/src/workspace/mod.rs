@@ -20,6 +20,7 @@ use std::{
 use anyhow::{Context, Result};
 
 pub use objects::Blob;
+pub(crate) use objects::pack_index_lists;
 pub use syshold_core::git_config::{Config, Setting};
 use syshold_core::{
     git_config,
@@ -27,7 +28,7 @@ use syshold_core::{
 };
 
 use crate::{action::Facts, call::Object, text::Escaped};
-use ignores::Ignores;
+use ignores::{Epoch, Ignores};
 use index::{FirstIndex, Index};
 use layout::Layout;
 use objects::Format;
@@ -89,7 +90,7 @@ impl Workspace {
                 Escaped::new(&root.join(".git"))
             ));
         }
-        let (repositories, first_indexes, ignores) = Default::default();
+        let ((repositories, first_indexes), ignores) = (Default::default(), Ignores::new());
         let mut workspace: Self = Self { root, layout: layout.clone(), repositories, first_indexes, ignores, notes };
         layout.inspect(|layout| workspace.keep_index(layout));
         Ok(workspace)
@@ -126,15 +127,35 @@ impl Workspace {
                 Some(_) => (layout.top, Some(layout.common_dir.join("info/exclude"))),
             },
         };
-        if self.ignores.matches(&top, exclude.as_deref(), path, is_dir) { Facts::IGNORED } else { Facts::empty() }
+        let is_ignored = self.ignores.matches(Epoch::Now, &top, exclude.as_deref(), path, is_dir);
+        if is_ignored { Facts::IGNORED } else { Facts::empty() }
+    }
+
+    /// Whether git ignored a directory at this path when the run began.
+    pub(crate) fn was_ignored(&mut self, directory: &Path) -> bool {
+        let (top, exclude) = match self.home_of(directory_of(directory)) {
+            Home::None => (self.root.clone(), None),
+            Home::Doubtful => return false,
+            Home::In(layout) => (layout.top, Some(layout.common_dir.join("info/exclude"))),
+        };
+        self.ignores.matches(Epoch::Start, &top, exclude.as_deref(), directory, true)
+    }
+
+    /// Whether a file was last changed before the run began.
+    pub(crate) fn predates(&self, file: &fs::Metadata) -> bool {
+        self.ignores.predates(file)
     }
 
     pub fn is_outside_repositories(&self, path: &Path) -> bool {
         matches!(self.home_of(directory_of(path)), Home::None)
     }
 
-    /// Says that the sandbox is about to change an older file at this path, which may be part of a nested repository.
+    /// Says that the sandbox is about to change an older file at this path, which may be part of a nested repository or
+    /// say what git ignores.
     pub fn will_change(&mut self, path: &Path) {
+        if path.ends_with(".gitignore") || path.ends_with("info/exclude") {
+            self.ignores.first(path);
+        }
         let top: Option<&Path> = path.ancestors().find(|step| step.ends_with(".git")).and_then(Path::parent);
         let is_new = |top: &&Path| top.starts_with(&self.root) && !self.first_indexes.contains_key(*top);
         if let Some(layout) = top.filter(is_new).and_then(Layout::at) {

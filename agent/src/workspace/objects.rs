@@ -142,7 +142,7 @@ fn is_packed(objects: &Path, id: &[u8]) -> bool {
 }
 
 /// A binary search in place, so that the cost does not depend on the size of the pack.
-fn pack_index_lists(path: &Path, id: &[u8]) -> io::Result<bool> {
+pub fn pack_index_lists(path: &Path, id: &[u8]) -> io::Result<bool> {
     let index: File = untrusted::open(path)?;
     let mut head: [u8; NAMES_START as usize] = [0; _];
     index.read_exact_at(&mut head, 0)?;

@@ -139,8 +139,9 @@ impl<'a> Image<'a> {
 /// What a seccomp filter makes of a call, by the kernel's own filter engine. A call that it allows gets `passed`.
 ///
 /// The call itself never runs: an older filter fails it, and of two errnos the newer filter's wins.
-pub fn try_filter(filter: &[libc::sock_filter], number: c_long, [a, b, c]: [u64; 3], passed: Errno) -> Result<Errno> {
-    // In the fourth argument, it tells the call that is tried from the thread's own.
+pub fn try_filter(filter: &[libc::sock_filter], number: c_long, arguments: [u64; 6], passed: Errno) -> Result<Errno> {
+    let [a, b, c, _, e, f] = arguments;
+    // In place of the fourth argument, it tells the call that is tried from the thread's own.
     const TAG: u32 = 0x5eed;
     let code = |code: u32, jf: u8, k: u32| libc::sock_filter { code: code as u16, jt: 0, jf, k };
     let backstop = [
@@ -151,7 +152,7 @@ pub fn try_filter(filter: &[libc::sock_filter], number: c_long, [a, b, c]: [u64;
     ];
     under_filters(&[&backstop, filter], || {
         // SAFETY: the backstop returns an errno before any argument is used.
-        unsafe { libc::syscall(number, a, b, c, u64::from(TAG)) };
+        unsafe { libc::syscall(number, a, b, c, u64::from(TAG), e, f) };
         Errno::last()
     })
 }

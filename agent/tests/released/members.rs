@@ -1,6 +1,6 @@
-//! Every public type's fields, variants and members, as rustdoc listed them. The patterns are exhaustive, since a new field
-//! or variant would break a caller's.
-#![allow(unused_variables)]
+//! Every public type's fields, variants and members, as rustdoc listed them. The fields are all named, since a new one
+//! would break a caller's literal. An enum may gain variants.
+#![allow(unused_variables, unreachable_patterns)]
 
 use syshold::*;
 
@@ -13,7 +13,7 @@ macro_rules! fields {
 macro_rules! variants {
     ($type:path: $($name:ident $(($($part:tt),*))? $({ $($field:ident),* })?),*) => {{
         use $type as Type;
-        let _ = |value: Type| match value { $(Type::$name $(($($part),*))? $({ $($field),* })? => ()),* };
+        let _ = |value: Type| match value { $(Type::$name $(($($part),*))? $({ $($field),* })? => (),)* _ => () };
     }};
 }
 

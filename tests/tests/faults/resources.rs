@@ -77,6 +77,8 @@ fn the_state_disk_fills_during_a_run() {
     await_empty(&world);
     assert_eq!(world.read("notes.md"), "the only copy\n");
 
+    // The journal has given back the room that it had held for its last lines.
+    world.root_sh(FILL).ok();
     world.syshold(&["undo", "--yes"]).exits(1).says(NO_SPACE);
     world.root_sh("rm ~/.local/filler").ok();
     world.syshold(&["undo", "--yes"]).ok();

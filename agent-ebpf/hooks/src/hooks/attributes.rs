@@ -6,7 +6,7 @@ use syshold_abi::{Field, Identity, Kind, Marks, RawVerdict, Text, Traits, routin
 use super::pointer;
 use crate::{
     kernel::{
-        Dentry, Inode, Path, Pointer, Task,
+        Dentry, File, Inode, Path, Pointer, Task,
         errno::{EPERM, ETXTBSY},
     },
     marks::{self, identify},
@@ -15,19 +15,20 @@ use crate::{
 };
 
 #[inline(always)]
-pub fn change(sandbox: &mut Sandbox, path: &Path, kind: Kind, mark: Marks) -> Outcome {
+pub fn change(sandbox: &mut Sandbox, path: &Path, kind: Kind, mark: Marks, traits: Traits) -> Outcome {
     let inode: Inode = path.dentry.inode().ok_or(EPERM)?;
     // What overlayfs does to its layers was judged on the overlay.
     if inode.is_synthetic() || Task::current().is_borrowed() {
         return Ok(());
     }
     let file: Identity = identify(Some(inode))?;
-    if mark == Marks::WRITE && sandbox.is_running(&file) {
+    if kind == Kind::WRITE && sandbox.is_running(&file) {
         return Err(ETXTBSY);
     }
     if !routine::change(&sandbox.file(path.dentry, &file), mark) {
         let directory: Identity = identify(path.dentry.directory())?;
         let answer: RawVerdict = (sandbox.hold(kind, |slot| {
+            slot.report.traits = traits;
             slot.report.traits.set(Traits::UNMOUNTED, !path.is_mounted());
             (slot.report.file, slot.report.directory) = (file, directory);
             slot.path(Text::Path, path);
@@ -37,10 +38,41 @@ pub fn change(sandbox: &mut Sandbox, path: &Path, kind: Kind, mark: Marks) -> Ou
         sandbox.add_marks(&file, answer.marks);
         sandbox.set_place(&directory, answer.source_place);
     }
-    if mark == Marks::WRITE {
+    if kind == Kind::WRITE {
         written_by(sandbox.id, &file);
+        sandbox.note_write(&file);
     }
     Ok(())
+}
+
+/// For a call that can destroy content through an open file. Undo has only the length of one that was opened to append.
+#[inline(always)]
+pub fn beyond_append(file: File) -> i32 {
+    if !file.only_appends() || !file.inode().is_some_and(Inode::is_regular) {
+        return 0;
+    }
+    hook(|sandbox| change(sandbox, &file.path(), Kind::WRITE, Marks::WRITE, Traits::BEYOND_APPEND), || ())
+}
+
+/// Before each write. A descriptor may be older than the sandbox's marks, so its open is not enough to go by.
+#[inline(always)]
+pub fn before_write(file: File) -> i32 {
+    const IO_SUBMIT: u64 = 209;
+    const FALLOCATE: u64 = 285;
+    const FALLOC_FL_KEEP_SIZE: u32 = 1;
+    let Some(inode) = file.inode().filter(|inode| inode.is_regular()) else { return 0 };
+    if let Some(identity) = inode.identity(false) {
+        marks::written_through(&identity);
+    }
+    if !file.only_appends() {
+        return 0;
+    }
+    match Task::current().call() {
+        FALLOCATE if Task::current().second_argument() as u32 & !FALLOC_FL_KEEP_SIZE == 0 => 0,
+        // The flags of an asynchronous write are in memory, and may include `RWF_NOAPPEND`.
+        FALLOCATE | IO_SUBMIT => beyond_append(file),
+        _ => 0,
+    }
 }
 
 #[inline(always)]
@@ -51,7 +83,7 @@ pub fn written_by(sandbox: u64, file: &Identity) {
 
 #[inline(always)]
 fn chmod(path: impl FnOnce() -> Path) -> i32 {
-    hook(|sandbox| change(sandbox, &path(), Kind::CHMOD, Marks::CHMOD), || ())
+    hook(|sandbox| change(sandbox, &path(), Kind::CHMOD, Marks::CHMOD, Traits::empty()), || ())
 }
 
 #[lsm(hook = "path_truncate")]
@@ -59,7 +91,7 @@ fn path_truncate(context: LsmContext) -> i32 {
     const TRUNCATE: u64 = 76;
     // Linux 6.1 also comes here for `ftruncate` and `O_TRUNC`, which were judged at the open.
     let inside = |sandbox: &mut Sandbox| match Task::current().call() {
-        TRUNCATE => change(sandbox, &Path::new(pointer(&context, 0)), Kind::WRITE, Marks::WRITE),
+        TRUNCATE => change(sandbox, &Path::new(pointer(&context, 0)), Kind::WRITE, Marks::WRITE, Traits::empty()),
         _ => Ok(()),
     };
     hook(inside, || ())
@@ -110,6 +142,8 @@ fn inode_setattr_mapped(context: LsmContext) -> i32 {
 #[inline(always)]
 fn set_attributes(dentry: Pointer, attributes: Pointer) -> i32 {
     const ATTR_SIZE: u32 = 1 << 3;
+    const ATTR_FILE: u32 = 1 << 13;
+    const FTRUNCATE: u64 = 77;
     const ATTR_TIMES_SET: u32 = 1 << 16;
     const ATTR_TOUCH: u32 = 1 << 17;
     let valid: u32 = attributes.load(Field::IattrValid);
@@ -119,8 +153,11 @@ fn set_attributes(dentry: Pointer, attributes: Pointer) -> i32 {
     {
         written_by(Task::sandbox().unwrap_or(0), &file);
     }
+    if valid & (ATTR_SIZE | ATTR_FILE) == ATTR_SIZE | ATTR_FILE && Task::current().call() == FTRUNCATE {
+        return attributes.follow(Field::IattrFile).map_or(0, |file| beyond_append(File(file)));
+    }
     if valid & (ATTR_TIMES_SET | ATTR_TOUCH) == 0 {
         return 0;
     }
-    hook(|sandbox| change(sandbox, &Path::unmounted(dentry), Kind::TOUCH, Marks::TOUCH), || ())
+    hook(|sandbox| change(sandbox, &Path::unmounted(dentry), Kind::TOUCH, Marks::TOUCH, Traits::empty()), || ())
 }

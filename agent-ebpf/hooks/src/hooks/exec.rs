@@ -70,6 +70,11 @@ fn classify(sandbox: &Sandbox, file: File, named: &Name) -> Class {
     sandbox.classify(file.path().dentry.name()) | sandbox.classify(*named)
 }
 
+#[inline(never)]
+fn is_agent(sandbox: &Sandbox, invoked: &Name) -> bool {
+    sandbox.classify(*invoked).contains(Class::AGENT)
+}
+
 #[inline(always)]
 fn describe(slot: &mut Slot, file: File) {
     slot.report.traits.set(Traits::UNLINKED, file.inode().is_none_or(|inode| inode.links() == 0));
@@ -110,6 +115,9 @@ fn started(sandbox: &mut Sandbox, binprm: Binprm) -> Outcome {
 
     let received: u64 = binprm.received_arguments();
     let mut program: Name = slot.string(Text::Named, binprm.invoked());
+    let is_agent = is_agent(sandbox, &program);
+    let begins_step = thread.heritage.driver.exec(slot.report.pid, parent == 0, is_agent);
+    slot.report.traits.set(Traits::STEP, begins_step);
     let mut is_as_judged: bool = true;
     thread.heritage.main_script = program.signature();
     match interpreted(slot, binprm) {
@@ -132,6 +140,10 @@ fn started(sandbox: &mut Sandbox, binprm: Binprm) -> Outcome {
         thread.exec.was_held != 0 && !(is_as_judged && slot.digest(start, 0) == thread.exec.judged[1]);
     if !is_swapped && !slot.send(false) {
         kernel::add(&mut sandbox.state.lost, 1);
+    }
+    // After the report, so that the supervisor hears of the step before any call that is held in it.
+    if slot.report.traits.contains(Traits::STEP) {
+        kernel::add(&mut sandbox.state.step, 1);
     }
     slot.give_back();
     if is_swapped { Err(EPERM) } else { Ok(()) }

@@ -49,7 +49,9 @@ fn open(sandbox: &mut Sandbox, file: File) -> Outcome {
         read(sandbox, file, inode)?;
     }
     if file.writes() && inode.is_regular() {
-        change(sandbox, &file.path(), Kind::WRITE, Marks::WRITE)?;
+        let (mark, traits) =
+            if file.only_appends() { (Marks::APPEND, Traits::APPEND) } else { (Marks::WRITE, Traits::empty()) };
+        change(sandbox, &file.path(), Kind::WRITE, mark, traits)?;
     }
     Ok(())
 }

@@ -3,7 +3,7 @@
 use aya_ebpf::{macros::lsm, programs::LsmContext};
 use syshold_abi::{Finding, Identity, Marks, Query};
 
-use super::{net, pointer, signals};
+use super::{attributes, net, pointer, signals};
 use crate::{
     kernel::{self, CONFIG, File, Inode, Task},
     marks,
@@ -13,6 +13,8 @@ use crate::{
 #[lsm(hook = "file_fcntl")]
 fn file_fcntl(context: LsmContext) -> i32 {
     const F_GETFD: u32 = 1;
+    const F_SETFL: u32 = 4;
+    const O_APPEND: u64 = 0o2000;
     let (command, argument): (u32, u64) = (context.arg(1), context.arg(2));
     if command == F_GETFD
         && argument & Query::TAG_MASK == Query::TAG
@@ -21,15 +23,25 @@ fn file_fcntl(context: LsmContext) -> i32 {
     {
         return kernel::status(Err(-(Query::REPLY + i32::from(finding.bits()))));
     }
+    if command == F_SETFL && argument & O_APPEND == 0 {
+        return attributes::beyond_append(File(pointer(&context, 0)));
+    }
     if kernel::fresh(&CONFIG.unscoped) == 0 { 0 } else { hook(|_| signals::set_owner(command, argument), || ()) }
 }
 
 /// `None` for anybody but the sandbox's supervisor.
 #[inline(always)]
 fn answer(file: File, address: u64) -> Option<Finding> {
-    let mut query: Query = Query { sandbox: 0, token: 0, expected: Identity::default(), admit: 0, adopt: 0 };
+    let mut query: Query =
+        Query { sandbox: 0, token: 0, expected: Identity::default(), admit: 0, adopt: 0, begin_step: 0, forget: 0 };
     kernel::read_user(address, &mut query);
     let state = SANDBOXES.get(&query.sandbox).filter(|state| state.token == query.token)?;
+    if query.begin_step != 0 {
+        kernel::add(&mut state.step, 1);
+    }
+    if query.forget != 0 {
+        kernel::add(&mut state.epoch, 1);
+    }
     let sandbox: Sandbox = Sandbox { id: query.sandbox, state };
     let inode: Inode = file.inode()?;
     let identity: Identity = inode.identity(true)?;
@@ -42,5 +54,6 @@ fn answer(file: File, address: u64) -> Option<Finding> {
     let mut finding: Finding = Finding::empty();
     finding.set(Finding::EXPECTED, identity == query.expected);
     finding.set(Finding::OWN, marks::is_own(sandbox.id, &identity));
+    finding.set(Finding::UNDISTURBED, sandbox.has_written(&identity));
     Some(finding)
 }

@@ -9,7 +9,7 @@ use syshold_abi::{
     routine::{self, Reading},
 };
 
-use super::{open::describe, pointer};
+use super::{attributes, open::describe, pointer};
 use crate::{
     kernel::{self, File, Inode, Pointer, Task, errno::EACCES},
     marks::identify,
@@ -62,9 +62,13 @@ fn reads_stale_script(file: Pointer) -> bool {
     seals::is_stale(File(file)) && Task::sandbox().is_some()
 }
 
-/// Before every read. A writer outside the sandbox is never refused, so the reader is.
+/// Before every read and write. A writer outside the sandbox is never refused, so the reader is.
 #[lsm(hook = "file_permission")]
 fn file_permission(context: LsmContext) -> i32 {
+    const MAY_WRITE: u32 = 2;
+    if context.arg::<u32>(1) & MAY_WRITE != 0 {
+        return attributes::before_write(File(pointer(&context, 0)));
+    }
     kernel::status(if reads_stale_script(pointer(&context, 0)) { Err(EACCES) } else { Ok(()) })
 }
 

@@ -282,6 +282,11 @@ impl File {
         self.has_mode(FMODE_WRITE) || self.has_flag(O_TRUNC)
     }
 
+    #[inline(always)]
+    pub fn only_appends(self) -> bool {
+        syshold_abi::routine::only_appends(self.0.load(Field::FileFlags))
+    }
+
     /// By this very open, under a name.
     #[inline(always)]
     pub fn was_created(self) -> bool {

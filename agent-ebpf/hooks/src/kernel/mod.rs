@@ -72,7 +72,7 @@ impl Pointer {
     }
 
     #[inline(always)]
-    fn follow(self, field: Field) -> Option<Self> {
+    pub fn follow(self, field: Field) -> Option<Self> {
         Some(Self(self.load(field))).filter(|next| !next.0.is_null())
     }
 

@@ -74,6 +74,11 @@ impl Task {
         self.register(Field::RegistersCall)
     }
 
+    #[inline(always)]
+    pub fn second_argument(self) -> u64 {
+        self.register(Field::RegistersSecond)
+    }
+
     /// During an exec: where the caller has the pointers to its arguments.
     #[inline(always)]
     pub fn given_arguments(self) -> u64 {

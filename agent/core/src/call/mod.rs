@@ -42,6 +42,9 @@ pub enum Event {
     Call(Box<Request>),
     /// A program started, whether or not its exec was held. Comes before any other event of `image`.
     Started { image: ImageId, parent: ImageId, pid: u32, exec: Exec },
+    /// The program that is about to be reported as started, with these arguments, begins a step. The gate has forgotten
+    /// what made changes routine.
+    Step(Vec<OsString>),
     /// An interpreter loaded, unchanged, the file of an earlier [`Call::Load`] that had [`Permit::repeat`].
     Reloaded { image: ImageId, load: CallId },
     /// An interpreter has been given these bytes with no verdict, as [`Watch::plain_loads_pass`] allows.
@@ -72,6 +75,10 @@ pub enum Call {
     },
     /// An open for writing, or a truncation, of an existing regular file.
     Write {
+        file: Object,
+    },
+    /// An open that can only append. A [`Call::Write`] comes before the descriptor does anything else to the content.
+    Append {
         file: Object,
     },
     /// An unlink or an rmdir.

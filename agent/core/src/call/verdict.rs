@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 
 use nix::errno::Errno;
 
+use syshold_abi::steps;
 pub use syshold_abi::{Marks, Place};
 
 #[must_use]
@@ -36,4 +37,16 @@ pub struct Permit {
     pub forget: bool,
     /// Where a connect or a send really goes, while the caller goes on seeing the address that it gave.
     pub redirect: Option<SocketAddr>,
+}
+
+impl Permit {
+    /// A step has begun while the call waited. Undo may have heard of the call in the old one, so its marks are old too.
+    pub fn outdate(&mut self) {
+        for marks in [&mut self.marks, &mut self.created] {
+            *marks = steps::lasting_marks(*marks);
+        }
+        for place in [&mut self.created_place, &mut self.source_place, &mut self.entry_place] {
+            *place = steps::lasting_place(*place);
+        }
+    }
 }

@@ -21,6 +21,7 @@ use super::{
 };
 use crate::{
     action::{Facts, Tier},
+    call::{Names, Pattern},
     text::Escaped,
 };
 
@@ -48,8 +49,16 @@ pub fn choose_profile(named: Option<String>, command: &OsStr) -> Option<String> 
 
 fn profile_for(command: &OsStr) -> Option<&'static str> {
     let name: &OsStr = Path::new(command).file_name()?;
-    let mut commands = builtin::profiles().map(|profile| (profile, profile)).chain(COMMANDS);
-    commands.find(|(command, _)| *command == name).map(|(_, profile)| profile)
+    commands().find(|(command, _)| *command == name).map(|(_, profile)| profile)
+}
+
+/// The commands that start the known agents.
+pub fn agent_names() -> Names {
+    Names(commands().map(|(command, _)| Pattern::Exact(command.into())).collect())
+}
+
+fn commands() -> impl Iterator<Item = (&'static str, &'static str)> {
+    builtin::profiles().map(|profile| (profile, profile)).chain(COMMANDS)
 }
 
 /// An agent's profile, or a built-in policy such as `strict`.

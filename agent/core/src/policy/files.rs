@@ -23,6 +23,8 @@ pub struct Files {
     /// An agent's own directories.
     pub state: Vec<PathBuf>,
     disposable: List<PathGlob>,
+    /// Those of them that are the user's own word, and no built-in policy's.
+    listed: List<PathGlob>,
     build_products: List<Glob>,
     pub secrets: List<Glob>,
     /// As they are named, and as they resolve.
@@ -32,7 +34,7 @@ pub struct Files {
 
 impl Files {
     /// Adds what a later file lists, taking it from there.
-    pub fn apply(&mut self, file: &mut Document, places: &Places) {
+    pub fn apply(&mut self, file: &mut Document, is_built_in: bool, places: &Places) {
         let expand = |roots: &[Root]| roots.iter().flat_map(|root| root.expand(places)).collect::<Vec<PathBuf>>();
         let resolve =
             |paths: &[PathBuf]| paths.iter().filter_map(|path| resolve_existing(path)).collect::<Vec<PathBuf>>();
@@ -51,6 +53,9 @@ impl Files {
         for glob in files.disposable.patterns_mut() {
             glob.float();
             glob.bind(places, false);
+        }
+        if !is_built_in {
+            self.listed.append(files.disposable.clone());
         }
         self.disposable.append(files.disposable);
         self.build_products.append(files.build_products);
@@ -126,10 +131,22 @@ impl Policy {
         let candidates = (ancestors.into_iter().rev())
             .filter(|ancestor| !self.places.workspace.starts_with(ancestor))
             .take_while(|ancestor| !ancestor.ends_with(".git"));
-        candidates.filter(|ancestor| {
-            self.files.caches.iter().any(|cache| cache.as_os_str() == ancestor.as_os_str())
-                || self.files.disposable.lists(|glob| glob.matches(ancestor))
-        })
+        candidates
+            .filter(|ancestor| self.is_cache(ancestor) || self.files.disposable.lists(|glob| glob.matches(ancestor)))
+    }
+
+    /// Whether one of [`Policy::disposable_ancestors`] needs no proof. The rest only have a built-in name.
+    pub fn vouches_for(&self, directory: &Path) -> bool {
+        self.is_cache(directory) || self.files.listed.lists(|glob| glob.matches(directory))
+    }
+
+    fn is_cache(&self, directory: &Path) -> bool {
+        self.files.caches.iter().any(|cache| cache.as_os_str() == directory.as_os_str())
+    }
+
+    /// An agent's own directories, with its transcripts and logins.
+    pub fn agent_state(&self) -> &[PathBuf] {
+        &self.files.state
     }
 
     pub fn is_build_product(&self, name: &OsStr) -> bool {

@@ -41,7 +41,7 @@ impl Policy {
             warnings,
         };
         main.iter().for_each(|part| policy.check_write_roots(part));
-        main.iter_mut().for_each(|part| policy.apply(&mut part.document));
+        main.iter_mut().for_each(|part| policy.apply(&mut part.document, part.source.path().is_none()));
         policy.files.follow_git_config(&policy.places);
         host.iter().for_each(|part| policy.settings.constrain(&part.document));
         host.iter_mut().chain(&mut untrusted).for_each(|part| policy.tighten(&mut part.document));
@@ -62,9 +62,9 @@ impl Policy {
         }
     }
 
-    fn apply(&mut self, file: &mut Document) {
+    fn apply(&mut self, file: &mut Document, is_built_in: bool) {
         self.settings.apply(file);
-        self.files.apply(file, &self.places);
+        self.files.apply(file, is_built_in, &self.places);
         self.apply_agent(file);
         self.git_keys.append(take(&mut file.git.runs_programs));
         self.scripts.shells.append(take(&mut file.scripts.shells));

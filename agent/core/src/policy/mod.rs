@@ -30,7 +30,7 @@ use std::{env, net::IpAddr, path::Path};
 
 use anyhow::{Context, Result};
 
-pub use agent::{Memory, choose_profile};
+pub use agent::{Memory, agent_names, choose_profile};
 pub use layers::Sources;
 pub use learn::learn;
 pub use pattern::{resolve_existing, resolve_parent};

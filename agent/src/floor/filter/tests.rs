@@ -10,14 +10,15 @@ use crate::floor::refusals::Test;
 /// What a call gets when the floor lets it pass.
 const PASSED: Errno = Errno::EDOTDOT;
 
-fn outcome(call: c_long, arguments: [u64; 3]) -> Errno {
+fn outcome<const N: usize>(call: c_long, arguments: [u64; N]) -> Errno {
+    let arguments = std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
     process::try_filter(&compile().unwrap(), call, arguments, PASSED).unwrap()
 }
 
 /// Arguments that pass the tests, with noise in the high half, which the kernel ignores and so must we.
-fn arguments_passing(tests: &[Test]) -> [u64; 3] {
+fn arguments_passing(tests: &[Test]) -> [u64; 6] {
     const NOISE: u64 = 1 << 32;
-    let mut arguments = [0; 3];
+    let mut arguments = [0; 6];
     for test in tests {
         let (index, value) = match *test {
             Test::Is(index, value) | Test::Has(index, _, value) => (index, value.cast_unsigned()),

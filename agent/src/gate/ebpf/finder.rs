@@ -19,7 +19,7 @@ use nix::errno::Errno;
 use syshold_abi::Identity;
 
 use super::link::Link;
-use crate::{call::Object, floor::Floor};
+use crate::{call::Object, floor::Floor, gate::Tracker};
 
 pub struct Finder {
     pub link: Arc<Link>,

@@ -11,7 +11,7 @@ use std::{
     },
     path::PathBuf,
     process::{Command, Stdio},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
 
@@ -30,6 +30,8 @@ use syshold_sys::bpf;
 
 use crate::{
     call::{CallId, Object, Permit, Verdict},
+    gate::Tracker,
+    sync::lock,
     text::Escaped,
 };
 
@@ -148,18 +150,18 @@ pub struct Pending {
 impl Link {
     /// If it cannot be sent, the connection is closed, and that ends the sandbox.
     pub fn send(&self, order: &Order) {
-        let stream: MutexGuard<'_, UnixStream> = self.stream.lock().unwrap_or_else(PoisonError::into_inner);
+        let stream: MutexGuard<'_, UnixStream> = lock(&self.stream);
         if send(&stream, order).is_err() {
             let _ = stream.shutdown(Shutdown::Both);
         }
     }
 
     pub fn close(&self) {
-        let _ = self.stream.lock().unwrap_or_else(PoisonError::into_inner).shutdown(Shutdown::Both);
+        let _ = lock(&self.stream).shutdown(Shutdown::Both);
     }
 
     fn calls(&self) -> MutexGuard<'_, HashMap<CallId, Pending>> {
-        self.calls.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.calls)
     }
 
     pub fn expect_answer(&self, pending: Pending) -> CallId {
@@ -199,10 +201,6 @@ impl Link {
         finding.contains(Finding::EXPECTED).then(|| finding.contains(Finding::OWN))
     }
 
-    pub fn is_own(&self, file: BorrowedFd<'_>) -> bool {
-        self.ask(file, Query::zeroed()).is_some_and(|finding| finding.contains(Finding::OWN))
-    }
-
     /// Lets the sandbox open this terminal by its name.
     pub fn adopt(&self, terminal: BorrowedFd<'_>) -> Option<Finding> {
         self.ask(terminal, Query { adopt: 1, ..Query::zeroed() })
@@ -210,6 +208,26 @@ impl Link {
 
     fn ask(&self, file: BorrowedFd<'_>, query: Query) -> Option<Finding> {
         bpf::query(file, &Query { sandbox: self.pass.sandbox, token: self.pass.token, ..query })
+    }
+}
+
+impl Tracker for Link {
+    fn is_own(&self, file: BorrowedFd<'_>) -> bool {
+        self.ask(file, Query::zeroed()).is_some_and(|finding| finding.contains(Finding::OWN))
+    }
+
+    fn is_undisturbed(&self, file: BorrowedFd<'_>) -> bool {
+        self.ask(file, Query::zeroed()).is_some_and(|finding| finding.contains(Finding::UNDISTURBED))
+    }
+
+    // Any descriptor serves for these two. If the hooks do not know the sandbox any more, they refuse it everything.
+
+    fn begin_step(&self) {
+        self.ask(lock(&self.stream).as_fd(), Query { begin_step: 1, ..Query::zeroed() });
+    }
+
+    fn forget(&self) {
+        self.ask(lock(&self.stream).as_fd(), Query { forget: 1, ..Query::zeroed() });
     }
 }
 

@@ -21,10 +21,10 @@ use syshold_abi::{Class, Filter};
 use syshold_daemon::wire::{Ending, Order, Pass, Start};
 use syshold_sys::bpf;
 
-use super::{Gate, Sink};
+use super::{Gate, Sink, Started, Tracker};
 use crate::{
-    call::{CallId, Pattern, Verdict, Watch},
-    floor::{Killer, Launch, Paused, Running},
+    call::{CallId, Names, Pattern, Verdict, Watch},
+    floor::{Killer, Launch, Paused},
 };
 pub use calls::Sighting;
 use finder::Finder;
@@ -37,11 +37,12 @@ use reader::Reader;
 const LAST_REPORTS: Duration = Duration::from_secs(30);
 
 impl Daemon {
-    pub fn start(mut self, launch: Launch, watch: &Watch, sink: Sink) -> Result<(Box<dyn Gate>, Running)> {
+    /// `agents` are the programs whose commands begin steps, besides the first.
+    pub(crate) fn launch(mut self, launch: Launch, watch: &Watch, agents: &Names, sink: Sink) -> Result<Started> {
         let paused: Paused = launch.spawn(None)?;
         // A held call restarts in a loop, and on a busy CPU that loop would keep its answer waiting.
         let _ = bpf::run_briefly();
-        let pass: Pass = self.enrol(Start::new(paused.pid(), launch.limits, filter(watch)))?;
+        let pass: Pass = self.enrol(Start::new(paused.pid(), launch.limits, filter(watch, agents)))?;
         let (link, notices) = self.into_link(pass)?;
         if let Some(terminal) = &launch.terminal {
             link.adopt(terminal.pty.as_fd()).context("the hooks do not answer")?;
@@ -56,15 +57,16 @@ impl Daemon {
                 None => killer.kill_all(),
             }
         })?;
+        let tracker = Arc::clone(&link);
         let gate: EbpfGate = EbpfGate { link, killer: paused.killer(), ending: Some(ending), memory_kills: 0 };
-        Ok((Box::new(gate), paused.release()?))
+        Ok(Started { gate: Box::new(gate), tracker, command: paused.release()? })
     }
 }
 
-fn filter(watch: &Watch) -> Filter {
+fn filter(watch: &Watch, agents: &Names) -> Filter {
     let lists = [(&watch.create, Class::CREATE), (&watch.exec, Class::EXEC), (&watch.code, Class::CODE)]
         .into_iter()
-        .chain([(&watch.pinned, Class::PINNED), (&watch.secrets, Class::SECRET)])
+        .chain([(&watch.pinned, Class::PINNED), (&watch.secrets, Class::SECRET), (agents, Class::AGENT)])
         .flat_map(|(names, class)| names.0.iter().map(move |pattern| (pattern, class)));
     let interpreters = watch.interpreters.iter().map(|interpreter| (&interpreter.name, interpreter.class()));
     let mut filter: Filter = Filter::zeroed();

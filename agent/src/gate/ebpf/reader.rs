@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::{Result, bail};
 use nix::errno::Errno;
-use syshold_abi::{Kind, RawVerdict, Report, Ruling};
+use syshold_abi::{Kind, RawVerdict, Report, Ruling, Traits};
 use syshold_daemon::wire::{Ending, Notice, Order};
 
 use super::{
@@ -73,6 +73,9 @@ impl Reader {
             Kind::RELOADED => (self.sink)(Event::Reloaded { image: ImageId(image), load: CallId(number) }),
             Kind::STARTED => {
                 let exec: Exec = sighting.exec(self.scripts.remove(&pid).as_ref());
+                if sighting.has(Traits::STEP) {
+                    (self.sink)(Event::Step(exec.argv.clone()));
+                }
                 (self.sink)(Event::Started { image: ImageId(image), parent: ImageId(number), pid, exec });
             }
             _ => {}

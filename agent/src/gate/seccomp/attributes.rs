@@ -22,7 +22,7 @@ use super::{
     resolve,
     syscall::{DONE, Outcome, Stop, Syscall},
 };
-use crate::call::{Call, Marks, Object};
+use crate::call::{Call, Marks};
 
 const XATTR_NAME_MAX: usize = 255;
 const XATTR_SIZE_MAX: u64 = 65536;
@@ -43,19 +43,19 @@ pub enum Precision {
     Nanoseconds,
 }
 
-/// Returns once a write, a chmod or a touch of this file may be made.
-pub fn permit_change(
-    syscall: &mut Syscall<'_>,
-    found: &Found,
-    mark: Marks,
-    call: fn(Object) -> Call,
-) -> Result<(), Stop> {
+/// Returns once a write, an append, a chmod or a touch of this file may be made.
+pub fn permit_change(syscall: &mut Syscall<'_>, found: &Found, mark: Marks) -> Result<(), Stop> {
     if routine::change(&syscall.facts(&found.file, found.directory()), mark) {
         return Ok(());
     }
     let (path, image) = (found.path()?, syscall.image());
     let file = syscall.object(&found.file, path.clone());
-    let permit = syscall.ask(call(file))?;
+    let permit = syscall.ask(match mark {
+        Marks::WRITE => Call::Write { file },
+        Marks::APPEND => Call::Append { file },
+        Marks::TOUCH => Call::Touch { file },
+        _ => Call::Chmod { file },
+    })?;
     syscall.confirm_found(found, &path)?;
     syscall.ledger().add_marks(&found.file, permit.marks, image);
     found.directory().inspect(|directory| syscall.ledger().add_place(directory, permit.source_place));
@@ -78,18 +78,14 @@ fn change(
     mark: Marks,
     perform: impl FnOnce(&str) -> nix::Result<()>,
 ) -> Outcome {
-    permit_change(
-        syscall,
-        found,
-        mark,
-        match mark {
-            Marks::WRITE => |file| Call::Write { file },
-            Marks::TOUCH => |file| Call::Touch { file },
-            _ => |file| Call::Chmod { file },
-        },
-    )?;
+    permit_change(syscall, found, mark)?;
     perform(&found.file.pinned())?;
-    syscall.ledger().changed(&found.file);
+    let image = syscall.image();
+    if mark == Marks::WRITE {
+        syscall.ledger().wrote(&found.file, image)
+    } else {
+        syscall.ledger().changed(&found.file)
+    }
     DONE
 }
 

@@ -5,7 +5,6 @@
 //! number and lets the kernel go on. At the next trapped call it sees whether the process has a new program, and which.
 
 use std::{
-    collections::HashMap,
     ffi::{OsStr, OsString},
     os::unix::{
         ffi::{OsStrExt, OsStringExt},
@@ -21,11 +20,12 @@ use nix::{
     sys::signal::{self, Signal},
     unistd::{self, AccessFlags, Pid},
 };
-use syshold_abi::{Class, routine};
+use syshold_abi::{routine, steps::Driver};
 use syshold_sys::notify;
 
 use super::{
     caller::Caller,
+    images::{Image, Reader, Table, image_of},
     ledger::Identity,
     lock,
     names::At,
@@ -34,23 +34,16 @@ use super::{
     syscall::{Outcome, Return, Stop, Syscall},
 };
 use crate::{
-    call::{Call, Event, Exec, ImageId, Watch},
+    call::{Call, Event, Exec, ImageId, Names, Watch},
     gate::Sink,
 };
 
 /// Room for what a `#!` line puts before the arguments.
 const INTERPRETER_ROOM: usize = 2 * libc::PATH_MAX as usize;
 
-/// How an interpreter's opens are to be taken.
-pub struct Reader {
-    /// `SHELL` or `INTERPRETER`.
-    pub class: Class,
-    pub main_script: Option<OsString>,
-}
-
 /// The auxiliary vector and the random bytes that the kernel makes for each exec. A fork has the same.
 #[derive(Clone, PartialEq, Eq)]
-struct Fingerprint(Vec<u8>);
+pub struct Fingerprint(Vec<u8>);
 
 impl Fingerprint {
     fn of(caller: Caller) -> nix::Result<Self> {
@@ -63,39 +56,31 @@ impl Fingerprint {
 }
 
 /// An exec that the kernel was told to go on with.
-struct Attempt {
+pub struct Attempt {
     exec: Exec,
     program: Identity,
     /// Another thread could fork before the exec ends, and its child would carry the new number with the old program.
     had_other_threads: bool,
 }
 
-#[derive(Clone)]
-struct Image {
-    parent: ImageId,
-    /// A process that has this is still in the parent image, whatever number it carries.
-    before: Option<Fingerprint>,
-    /// Until the program is seen to have started.
-    attempt: Option<Arc<Attempt>>,
-    reader: Option<Arc<Reader>>,
-}
-
 pub struct Images {
     watch: Arc<Watch>,
+    agents: Names,
     sink: Sink,
-    known: Mutex<HashMap<ImageId, Image>>,
+    /// Locked after the ledger, where both are.
+    known: Mutex<Table>,
 }
 
 impl Images {
-    pub fn new(watch: Arc<Watch>, sink: Sink) -> Self {
-        Self { watch, sink, known: Mutex::default() }
+    pub fn new(watch: Arc<Watch>, agents: Names, sink: Sink, keeper: i32) -> Self {
+        Self { watch, agents, sink, known: Mutex::new(Table::new(keeper.cast_unsigned())) }
     }
+
     /// Finds the caller's image, and reports its start if this is its first call.
     pub fn identify(&self, syscall: &mut Syscall<'_>) -> Result<(), Stop> {
-        let [soft, hard]: [u64; 2] = notify::realtime_limit(syscall.caller().0, None)?;
-        let id: ImageId = ImageId(hard - soft);
+        let id: ImageId = image_of(syscall.caller().0)?;
         self.enter(syscall, id);
-        let Some(image) = lock(&self.known).get(&id).cloned() else { return Ok(()) };
+        let Some(image) = lock(&self.known).get(id).cloned() else { return Ok(()) };
         if let Some(before) = &image.before
             && *before == Fingerprint::of(syscall.caller())?
         {
@@ -109,7 +94,7 @@ impl Images {
     }
 
     fn enter(&self, syscall: &mut Syscall<'_>, id: ImageId) {
-        syscall.attribute_to(id, lock(&self.known).get(&id).and_then(|image| image.reader.clone()));
+        syscall.attribute_to(id, lock(&self.known).reader(id));
     }
 
     fn start(&self, syscall: &mut Syscall<'_>, id: ImageId, attempt: &Attempt) -> Result<(), Stop> {
@@ -125,9 +110,15 @@ impl Images {
             }
             return Err(stop);
         }
-        // Locked until the event is sent, so that no other event of this image comes first.
+        // Both are locked until the events are sent, so that no other event of this image or of its step comes first.
+        let ledger = syscall.ledger();
         let mut images = lock(&self.known);
-        if let Some(image) = images.get_mut(&id).filter(|image| image.attempt.is_some()) {
+        if let Some(image) = images.get(id).filter(|image| image.attempt.is_some()) {
+            let is_agent = exec.invoked.file_name().is_some_and(|name| self.agents.matches(name));
+            if image.driver.exec(pid.as_raw().cast_unsigned(), image.parent == ImageId::LAUNCHER, is_agent) {
+                ledger.begin_step();
+                (self.sink)(Event::Step(exec.argv.clone()));
+            }
             image.attempt = None;
             image.before.take_if(|_| !attempt.had_other_threads);
             image.reader = self.watch.interpreter(&exec).map(|interpreter| {
@@ -165,9 +156,10 @@ impl Images {
         let before: Option<Fingerprint> = Some(Fingerprint::of(syscall.caller())?);
         let [_, hard]: [u64; 2] = notify::realtime_limit(syscall.caller().0, None)?;
         let mut images = lock(&self.known);
-        let id: ImageId = ImageId(images.len() as u64 + 1);
+        let parent = syscall.image();
+        let driver: Driver = images.get(parent).map(|parent| parent.driver).unwrap_or_default();
+        let id = images.add(Image { parent, before, attempt: Some(Arc::new(attempt)), reader: None, driver });
         let soft: u64 = hard.checked_sub(id.0).ok_or(Errno::EAGAIN)?;
-        images.insert(id, Image { parent: syscall.image(), before, attempt: Some(Arc::new(attempt)), reader: None });
         syscall.ensure_waiting()?;
         notify::realtime_limit(syscall.caller().0, Some([soft, hard])).map(drop)
     }

@@ -2,26 +2,22 @@
 //!
 //! A write from outside must clear a file's marks, and no write is trapped. So a file is *stamped* with its change time
 //! and size once the sandbox has closed it, and again after each change that the gate makes. Any other stamp is an
-//! outsider's work. The sandbox gains nothing by fooling this: it can only lose marks.
+//! outsider's work. Until then [`Writers`] follows it, and a file that cannot be followed is forgotten. The sandbox gains
+//! nothing by fooling this: it can only lose marks.
 
-use std::{
-    collections::HashMap,
-    fs::Metadata,
-    os::unix::fs::MetadataExt,
-    time::{Duration, Instant, SystemTime},
+use std::{collections::HashMap, fs::Metadata, os::unix::fs::MetadataExt, time::SystemTime};
+
+use nix::sys::statfs::OVERLAYFS_SUPER_MAGIC;
+use syshold_abi::{
+    routine::{Known, NewName},
+    steps,
 };
 
-use nix::fcntl::OFlag;
-use syshold_abi::routine::{Known, NewName};
-use syshold_sys::notify;
-
-use super::node::{Node, Spot};
+use super::{
+    node::{Node, Spot},
+    writers::{Closed, Writers},
+};
 use crate::call::{ImageId, Marks, Names, Place};
-
-/// Each file that may be open for writing costs a descriptor. Past this many, a file goes without a stamp.
-const UNSTAMPED_LIMIT: usize = 512;
-/// How long a file that stays open goes unchecked, at most.
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 /// The birth time tells a file from an earlier one with the same inode number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -34,12 +30,19 @@ impl Identity {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Stamp(i64, i64, u64);
+struct Stamp {
+    changed: (i64, i64),
+    /// The time of the last write, and the size.
+    content: (i64, i64, u64),
+}
 
 impl Stamp {
     /// Directories, FIFOs and sockets change with every use, and hold nothing to lose.
     fn of(metadata: &Metadata) -> Option<Self> {
-        metadata.is_file().then(|| Self(metadata.ctime(), metadata.ctime_nsec(), metadata.size()))
+        metadata.is_file().then(|| Self {
+            changed: (metadata.ctime(), metadata.ctime_nsec()),
+            content: (metadata.mtime(), metadata.mtime_nsec(), metadata.size()),
+        })
     }
 
     fn now(file: &Node) -> Option<Self> {
@@ -53,40 +56,76 @@ struct Record {
     marks: Marks,
     /// Marks from an earlier era are forgotten.
     era: u64,
+    step: u64,
     stamp: Option<Stamp>,
+    /// The sandbox has made it or opened it for writing.
+    is_written: bool,
 }
 
-struct Unstamped {
-    file: Node,
-    opened: Instant,
-    due: Instant,
-}
-
-#[derive(Default)]
 pub struct Ledger {
     /// The names whose creation matters even in an open directory.
     watched: Names,
     files: HashMap<Identity, Record>,
-    places: HashMap<Identity, Place>,
-    unstamped: HashMap<Identity, Unstamped>,
+    /// With the step in which each was given.
+    places: HashMap<Identity, (Place, u64)>,
+    writers: Writers,
     era: u64,
+    step: u64,
+    /// Whether every way to do more than append through a descriptor is still trapped.
+    tells_appends: bool,
 }
 
 impl Ledger {
     pub fn new(watched: Names) -> Self {
-        Self { watched, ..Self::default() }
+        let (files, places) = Default::default();
+        Self { watched, files, places, writers: Writers::new(), era: 0, step: 0, tells_appends: true }
     }
+
     fn record(&mut self, file: &Node) -> Option<&mut Record> {
         let identity: Identity = Identity::of(file);
-        let stamp: Option<Stamp> = self.files.get(&identity)?.stamp;
-        if stamp.is_some() && stamp != Stamp::of(&file.metadata) && stamp != Stamp::now(file) {
+        let known = self.files.get_mut(&identity)?;
+        let is_disturbed = match known.stamp {
+            None => self.writers.take_disturbance(identity),
+            stamp if stamp == Stamp::of(&file.metadata) => false,
+            Some(then) => match Stamp::now(file).filter(|now| now.content == then.content) {
+                Some(now) if now != then => {
+                    // A new name or mode from outside. The content is still the sandbox's, and so is a file that undo has
+                    // had to make readable for a moment.
+                    let stays_own = known.holder.is_none() && file.metadata.mode() & libc::S_IRUSR == 0;
+                    known.holder = (!stays_own).then_some(ImageId::LAUNCHER);
+                    (known.marks, known.stamp) = (Marks::empty(), Some(now));
+                    false
+                }
+                now => now.is_none(),
+            },
+        };
+        if is_disturbed {
             self.files.remove(&identity);
         }
         let record: &mut Record = self.files.get_mut(&identity)?;
         if record.era != self.era {
-            (record.marks, record.era) = (Marks::empty(), self.era);
+            record.marks = Marks::empty();
+        } else if record.step != self.step {
+            record.marks = steps::lasting_marks(record.marks);
         }
+        (record.era, record.step) = (self.era, self.step);
         Some(record)
+    }
+
+    fn new_record(&self, holder: Option<ImageId>, marks: Marks, stamp: Option<Stamp>) -> Record {
+        Record { holder, marks, era: self.era, step: self.step, stamp, is_written: holder.is_none() }
+    }
+
+    pub fn step(&self) -> u64 {
+        self.step
+    }
+
+    pub fn begin_step(&mut self) {
+        self.step += 1;
+    }
+
+    pub fn is_undisturbed(&mut self, file: &Node) -> bool {
+        self.record(file).is_some_and(|record| record.is_written)
     }
 
     pub fn is_own(&mut self, file: &Node) -> bool {
@@ -94,7 +133,8 @@ impl Ledger {
     }
 
     pub fn place(&self, directory: &Node) -> Place {
-        self.places.get(&Identity::of(directory)).copied().unwrap_or_default()
+        let (place, step) = self.places.get(&Identity::of(directory)).copied().unwrap_or_default();
+        if step == self.step { place } else { steps::lasting_place(place) }
     }
 
     pub fn facts(&mut self, file: &Node, directory: Option<&Node>, image: ImageId) -> Known {
@@ -117,14 +157,13 @@ impl Ledger {
         if let Some(record) = self.record(file) {
             (record.marks, record.holder) = (marks, record.holder.map(|_| image));
         } else if !marks.is_empty() {
-            let record: Record = Record { holder: Some(image), marks, era: self.era, stamp: Stamp::now(file) };
-            self.files.insert(Identity::of(file), record);
+            self.files.insert(Identity::of(file), self.new_record(Some(image), marks, Stamp::now(file)));
         }
     }
 
     pub fn add_place(&mut self, directory: &Node, place: Place) {
         if !place.is_empty() {
-            *self.places.entry(Identity::of(directory)).or_default() |= place;
+            self.places.insert(Identity::of(directory), (place | self.place(directory), self.step));
         }
     }
 
@@ -136,8 +175,7 @@ impl Ledger {
 
     /// The sandbox has made this file.
     pub fn adopt(&mut self, file: &Node, marks: Marks) {
-        let record: Record = Record { holder: None, marks, era: self.era, stamp: Stamp::of(&file.metadata) };
-        self.files.insert(Identity::of(file), record);
+        self.files.insert(Identity::of(file), self.new_record(None, marks, Stamp::of(&file.metadata)));
         self.places.remove(&Identity::of(file));
     }
 
@@ -148,6 +186,24 @@ impl Ledger {
         }
     }
 
+    /// On overlayfs the first write makes a copy, with a birth time of its own. The record goes to the copy.
+    fn follow_copy_up(&mut self, file: &Node) -> Node {
+        let may_be_copied = file.is_on(OVERLAYFS_SUPER_MAGIC) != Ok(false);
+        let Some(Ok(metadata)) = may_be_copied.then(|| file.handle.metadata()) else { return file.clone() };
+        let copy = Node { metadata, ..file.clone() };
+        let record = self.files.remove(&Identity::of(file));
+        self.files.extend(record.map(|record| (Identity::of(&copy), record)));
+        copy
+    }
+
+    /// The gate has changed this file's content, after looking it up here.
+    pub fn wrote(&mut self, file: &Node, image: ImageId) {
+        let file = &self.follow_copy_up(file);
+        let unmarked = self.new_record(Some(image), Marks::empty(), Stamp::of(&file.metadata));
+        self.files.entry(Identity::of(file)).or_insert(unmarked).is_written = true;
+        self.changed(file);
+    }
+
     /// The gate has taken a name from this file.
     pub fn unlinked(&mut self, file: &Node) {
         if !file.metadata.is_dir() && file.metadata.nlink() > 1 {
@@ -156,36 +212,52 @@ impl Ledger {
         let identity: Identity = Identity::of(file);
         self.files.remove(&identity);
         self.places.remove(&identity);
-        self.unstamped.remove(&identity);
+        self.writers.remove(identity);
     }
 
-    /// The gate has opened this file for the sandbox to write.
-    pub fn opened(&mut self, file: &Node) {
-        let Some(record) = self.files.get_mut(&Identity::of(file)) else { return };
-        record.stamp = None;
-        if self.unstamped.len() >= UNSTAMPED_LIMIT {
+    /// Whether an open that only appends may be reported as one.
+    pub fn tells_appends(&self) -> bool {
+        self.tells_appends && !self.writers.is_full()
+    }
+
+    /// Makes [`Self::tells_appends`] false for good, and gives a file that may still be open that way.
+    pub fn end_appends(&mut self) -> Option<Node> {
+        self.tells_appends = false;
+        self.writers.any_appended()
+    }
+
+    pub fn note_saved(&mut self, file: &Node) {
+        self.writers.note_saved(file);
+    }
+
+    /// The gate has opened this file for the sandbox to write, after looking it up here.
+    pub fn opened(&mut self, file: &Node, appends: bool, image: ImageId) {
+        if self.writers.is_full() {
             self.stamp_closed_files();
         }
-        if self.unstamped.len() < UNSTAMPED_LIMIT {
-            let now: Instant = Instant::now();
-            self.unstamped.insert(Identity::of(file), Unstamped { file: file.clone(), opened: now, due: now });
+        let file = &self.follow_copy_up(file);
+        let (identity, unmarked) = (Identity::of(file), self.new_record(Some(image), Marks::empty(), None));
+        if self.writers.opened(file, appends) {
+            let record = self.files.entry(identity).or_insert(unmarked);
+            (record.stamp, record.is_written) = (None, true);
+            // Most new files are closed at once. An older one is where others are at work too, and is watched from the start.
+            if record.holder.is_some() {
+                self.writers.watch(identity);
+            }
+        } else {
+            self.files.remove(&identity);
         }
     }
 
     /// Returns whether some are still open.
     pub fn stamp_closed_files(&mut self) -> bool {
-        let now: Instant = Instant::now();
-        self.unstamped.retain(|identity, Unstamped { file, opened, due }| {
-            if *due > now {
-                return true;
+        for Closed { file, was_disturbed } in self.writers.take_closed() {
+            let now = file.handle.metadata().ok().filter(|now| now.nlink() > 0 && !was_disturbed);
+            match now {
+                Some(now) => drop(self.files.entry(Identity::of(&file)).and_modify(|it| it.stamp = Stamp::of(&now))),
+                None => drop(self.files.remove(&Identity::of(&file))),
             }
-            *due = now + ((now - *opened) / 8).min(LONGEST_PAUSE);
-            let has_writer: nix::Result<bool> = file.open(OFlag::O_NONBLOCK).and_then(notify::has_writer);
-            if let (Ok(false), Some(record)) = (has_writer, self.files.get_mut(identity)) {
-                record.stamp = Stamp::now(file);
-            }
-            has_writer == Ok(true)
-        });
-        !self.unstamped.is_empty()
+        }
+        !self.writers.is_empty()
     }
 }

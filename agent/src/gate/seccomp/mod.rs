@@ -10,16 +10,19 @@
 //! | `pool`, `syscall`, `affinity` | the threads; one call from receipt to return; the CPU that it runs on |
 //! | `requests` | the calls that wait for the supervisor |
 //! | `caller`, `resolve`, `node` | the caller's memory and descriptors; its paths; the files that they lead to |
-//! | `ledger` | marks and places: what is routine |
+//! | `ledger`, `writers` | marks and places; the files that are open for writing |
+//! | `images` | the programs that are running |
 //! | the rest | one kind of call each |
 
 mod address;
 mod affinity;
+mod appends;
 mod attributes;
 mod caller;
 
 mod devices;
 mod exec;
+mod images;
 mod ledger;
 mod load;
 mod message;
@@ -37,6 +40,7 @@ mod syscall;
 mod tests;
 mod transfer;
 mod traps;
+mod writers;
 
 use std::{
     fs, io,
@@ -65,10 +69,11 @@ use self::{
     syscall::{Return, Syscall},
     traps::Handlers,
 };
-use super::{Gate, Sink};
+use super::{Gate, Sink, Started, Tracker};
+pub use crate::released::start_seccomp as start;
 use crate::{
-    call::{CallId, Event, Verdict, Watch},
-    floor::{self, DelegatedCgroup, GATE_THREAD, Killer, Launch, Paused, Running},
+    call::{CallId, Event, Names, Verdict, Watch},
+    floor::{self, DelegatedCgroup, GATE_THREAD, Killer, Launch, Paused},
     sync::lock,
 };
 
@@ -91,14 +96,15 @@ pub fn probe() -> Result<()> {
     sched::unshare(CloneFlags::empty()).with_context(|| refused("unshare"))
 }
 
-/// Starts the command. Its first exec is already a call that the gate sees.
-pub fn start(launch: Launch, watch: &Watch, sink: Sink) -> Result<(Box<dyn Gate>, Running)> {
+/// Starts the command. Its first exec is already a call that the gate sees. `agents` are the programs whose commands
+/// begin steps, besides the first.
+pub(crate) fn launch(launch: Launch, watch: &Watch, agents: &Names, sink: Sink) -> Result<Started> {
     probe()?;
     notify::interrupt_on(pool::INTERRUPT)?;
     let cgroup: Option<DelegatedCgroup> = DelegatedCgroup::create(&launch.limits)?;
     let (report, reported) = mpsc::sync_channel(1);
-    let watch: Watch = watch.clone();
-    let monitor = move || match Dispatcher::launch(launch, watch, sink) {
+    let (watch, agents) = (watch.clone(), agents.clone());
+    let monitor = move || match Dispatcher::launch(launch, watch, agents, sink) {
         Ok((dispatcher, pool, paused)) => {
             let _ = report.send(Ok((dispatcher, Arc::clone(&pool), paused)));
             pool.monitor();
@@ -111,7 +117,7 @@ pub fn start(launch: Launch, watch: &Watch, sink: Sink) -> Result<(Box<dyn Gate>
     if let Some(cgroup) = &gate.cgroup {
         cgroup.add(paused.pid())?;
     }
-    Ok((Box::new(gate), paused.release()?))
+    Ok(Started { tracker: gate.dispatcher.clone(), gate: Box::new(gate), command: paused.release()? })
 }
 
 /// Takes each trapped call to its handler.
@@ -126,7 +132,7 @@ struct Dispatcher {
 impl Dispatcher {
     /// Confines this thread and forks the sandbox from it. The sandbox's Landlock domain is then nested in the gate's, so
     /// the gate can look into the sandbox and not the other way round.
-    fn launch(launch: Launch, watch: Watch, sink: Sink) -> Result<(Arc<Self>, Arc<Pool>, Paused)> {
+    fn launch(launch: Launch, watch: Watch, agents: Names, sink: Sink) -> Result<(Arc<Self>, Arc<Pool>, Paused)> {
         SigSet::all().thread_block()?;
         launch.floor.confine_thread()?;
         let terminal: Option<Node> =
@@ -137,7 +143,7 @@ impl Dispatcher {
         let kernel = utsname::uname()?;
         let dispatcher = Arc::new(Self {
             ledger: Mutex::new(Ledger::new(watch.create.clone())),
-            handlers: Handlers::new(watch, &sink, launch.floor, terminal, paused.keeper_pid().cast_signed()),
+            handlers: Handlers::new(watch, agents, &sink, launch.floor, terminal, paused.keeper_pid().cast_signed()),
             requests: Requests::new(Arc::clone(&sink)),
             sink,
             drops_quick_replies: drops_quick_replies(&kernel.release().to_string_lossy()),
@@ -162,6 +168,24 @@ impl Service for Dispatcher {
 
     fn fail(&self, error: anyhow::Error) {
         (self.sink)(Event::Failed(error));
+    }
+}
+
+impl Tracker for Dispatcher {
+    fn is_own(&self, file: BorrowedFd<'_>) -> bool {
+        Node::behind(&file).is_ok_and(|file| lock(&self.ledger).is_own(&file))
+    }
+
+    fn is_undisturbed(&self, file: BorrowedFd<'_>) -> bool {
+        Node::behind(&file).is_ok_and(|file| lock(&self.ledger).is_undisturbed(&file))
+    }
+
+    fn begin_step(&self) {
+        lock(&self.ledger).begin_step();
+    }
+
+    fn forget(&self) {
+        lock(&self.ledger).forget();
     }
 }
 
@@ -192,7 +216,7 @@ impl Gate for Seccomp {
     }
 
     fn is_own(&self, file: BorrowedFd<'_>) -> bool {
-        Node::behind(&file).is_ok_and(|file| lock(&self.dispatcher.ledger).is_own(&file))
+        self.dispatcher.is_own(file)
     }
 
     fn kill(&mut self) {

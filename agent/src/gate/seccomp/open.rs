@@ -132,9 +132,13 @@ impl Opener {
             return Ok(file.open(flags)?);
         }
         unistd::faccessat(AT_FDCWD, file.pinned().as_str(), AccessFlags::W_OK, AtFlags::AT_EACCESS)?;
-        attributes::permit_change(syscall, found, Marks::WRITE, |file| Call::Write { file })?;
-        let opened: OwnedFd = file.open(flags)?;
-        syscall.ledger().opened(file);
+        let appends = routine::only_appends(flags.bits().cast_unsigned()) && syscall.ledger().tells_appends();
+        attributes::permit_change(syscall, found, if appends { Marks::APPEND } else { Marks::WRITE })?;
+        if appends && !syscall.ledger().tells_appends() {
+            return Err(Stop::Again);
+        }
+        let (opened, image) = (file.open(flags)?, syscall.image());
+        syscall.ledger().opened(file, appends, image);
         Ok(opened)
     }
 
@@ -154,7 +158,7 @@ fn open_new(syscall: &mut Syscall<'_>, spot: &Spot, flags: OFlag, mode: Mode) ->
         Err(Errno::EEXIST) => return Err(Stop::Again),
         opened => opened?,
     };
-    adopt_open(syscall, file, marks)
+    adopt_open(syscall, file, flags, marks)
 }
 
 fn open_unnamed(syscall: &mut Syscall<'_>, route: &Route, flags: OFlag, mode: Mode) -> Result<OwnedFd, Stop> {
@@ -163,13 +167,16 @@ fn open_unnamed(syscall: &mut Syscall<'_>, route: &Route, flags: OFlag, mode: Mo
     let directory: Node = route.find(lookup)?.file;
     syscall.adopt_umask()?;
     let file: OwnedFd = fcntl::openat(&directory.handle, ".", flags | OURS, mode)?;
-    adopt_open(syscall, file, Marks::all())
+    adopt_open(syscall, file, flags, Marks::all())
 }
 
-fn adopt_open(syscall: &mut Syscall<'_>, file: OwnedFd, marks: Marks) -> Result<OwnedFd, Stop> {
+fn adopt_open(syscall: &mut Syscall<'_>, file: OwnedFd, flags: OFlag, marks: Marks) -> Result<OwnedFd, Stop> {
     let node: Node = Node::behind(&file)?;
+    // In a later step, undo may have only the length of this file too.
+    let appends = flags.contains(OFlag::O_APPEND);
     syscall.ledger().adopt(&node, marks);
-    syscall.ledger().opened(&node);
+    let image = syscall.image();
+    syscall.ledger().opened(&node, appends, image);
     Ok(file)
 }
 

@@ -17,7 +17,7 @@ use syshold_sys::notify::Notification;
 use super::{
     affinity,
     caller::Caller,
-    exec::Reader,
+    images::Reader,
     ledger::Ledger,
     lock,
     node::{Found, Node, Spot},
@@ -162,12 +162,15 @@ impl<'a> Syscall<'a> {
 
     /// Waits for the supervisor to allow a call.
     pub fn ask(&mut self, call: Call) -> Result<Permit, Stop> {
-        let actor: Actor = self.actor()?;
+        let (actor, step) = (self.actor()?, self.ledger().step());
         self.locked = None;
         let verdict: nix::Result<Verdict> = self.await_verdict(self.requests.send(self.notification.id, actor, call));
         self.ensure_waiting()?;
         match verdict? {
-            Verdict::Allow(permit) => {
+            Verdict::Allow(mut permit) => {
+                if self.ledger().step() != step {
+                    permit.outdate();
+                }
                 if permit.forget {
                     self.ledger().forget();
                 }

@@ -23,6 +23,7 @@ fn describe(call: &Call) -> String {
         Call::Exec(exec) => format!("exec {}", name(&exec.path)),
         Call::Create { entry, .. } => format!("create {}", name(&entry.path())),
         Call::Write { file } => format!("write {}", name(&file.path)),
+        Call::Append { file } => format!("append {}", name(&file.path)),
         Call::Delete { file, .. } => format!("delete {}", name(&file.path)),
         Call::Rename { source, entry, .. } => format!("rename {} {}", name(&source.path), name(&entry.path())),
         Call::Link { source, entry } => format!("link {} {}", name(&source.path), name(&entry.path())),
@@ -47,6 +48,7 @@ struct Report {
 
 /// Runs a script, which must succeed, in a directory that holds the files `old` and `secret`.
 fn run(script: &str, mut decide: impl FnMut(&str, &Path) -> Verdict) -> Report {
+    let _running = crate::sync::gates::admit();
     let top = tempfile::tempdir().unwrap();
     fs::write(top.path().join("old"), "echo judged\n").unwrap();
     fs::write(top.path().join("secret"), "hush\n").unwrap();
@@ -68,7 +70,8 @@ fn run(script: &str, mut decide: impl FnMut(&str, &Path) -> Verdict) -> Report {
     };
     let (sender, events) = mpsc::channel();
     let ending = sender.clone();
-    let (mut gate, running) = start(launch, &watch, Arc::new(move |event| _ = sender.send(Some(event)))).unwrap();
+    let sink = Arc::new(move |event| _ = sender.send(Some(event)));
+    let Started { mut gate, command: running, .. } = super::launch(launch, &watch, &Names::default(), sink).unwrap();
     let exit = thread::spawn(move || (running.wait().unwrap(), ending.send(None)).0);
     let mut report = Report { calls: Vec::new(), started: Vec::new(), passed: Vec::new() };
     let mut chains = HashMap::new();
@@ -85,6 +88,7 @@ fn run(script: &str, mut decide: impl FnMut(&str, &Path) -> Verdict) -> Report {
                 report.started.push(chains[&image].clone());
             }
             Event::Loaded(passed) => report.passed.push(name(&passed.load.file.path)),
+            Event::Step(_) => {}
             other => panic!("{other:?}"),
         }
     }
@@ -96,7 +100,50 @@ fn run(script: &str, mut decide: impl FnMut(&str, &Path) -> Verdict) -> Report {
 fn work_on_own_files_asks_only_for_the_directory_and_watched_names() {
     let script = "echo 1 >a; echo 2 >b; echo 3 >>a; chmod 600 a; touch a; mv a b; ln b c; ln -s c d; mkdir e; mv b e/f
         truncate -s0 c; rm -r c d e; : >guarded";
-    assert_eq!(run(script, |_, _| allow()).calls, ["create a", "create guarded"]);
+    assert_eq!(run(&in_one_step(script), |_, _| allow()).calls, ["create a", "create guarded"]);
+}
+
+/// Only the commands of the first process begin steps.
+fn in_one_step(script: &str) -> String {
+    format!("sh -ec '{script}'; :")
+}
+
+#[test]
+fn a_step_ends_what_made_changes_routine() {
+    let calls = run("echo 1 >a; echo 2 >b; rm a; echo 3 >c; echo 4 >c; echo 5 >b", |_, _| allow()).calls;
+    assert_eq!(calls, ["create a", "delete a", "create c", "write b"]);
+}
+
+#[test]
+fn an_append_is_reported_as_one_until_its_descriptor_does_more() {
+    let more =
+        ["truncate F, 0", "fcntl F, 4, 0", "fcntl F, 4, 020000", "syscall 285, fileno F, 3, 0, 1", "syscall 206, 1, 0"];
+    for more in more {
+        let script = format!("perl -e 'open F, q(>>old); fcntl F, 4, 06000; syscall 285, fileno F, 0, 0, 1; {more}'");
+        assert_eq!(run(&script, |_, _| allow()).calls, ["append old", "write old"], "{more}");
+    }
+    assert_eq!(run("perl -e 'open F, q(+>>old)'", |_, _| allow()).calls, ["write old"]);
+}
+
+#[test]
+fn a_write_from_outside_is_noticed_while_the_sandbox_has_the_file_open() {
+    let script = in_one_step("exec 3>a 4>b; env true; sleep 0.1; : >guarded; rm a b");
+    let report = run(&script, |call, top| {
+        if call == "create guarded" {
+            fs::write(top.join("b"), "the user's work").unwrap();
+        }
+        allow()
+    });
+    assert_eq!(report.calls, ["create a", "create guarded", "delete b"]);
+}
+
+#[test]
+fn a_fork_keeps_its_image_through_many_execs_by_others() {
+    let script =
+        "mkfifo go; (read _ <go; cat old >/dev/null) & perl -e 'system q(/bin/true) for 1..1600'; echo >go; wait $!";
+    let report = run(script, |_, _| allow());
+    assert_eq!(report.started.last().unwrap(), "sh cat");
+    assert!(!report.calls.contains(&"load old".to_owned()));
 }
 
 #[test]
@@ -132,12 +179,13 @@ fn a_file_swapped_during_a_hold_is_judged_afresh() {
 
 #[test]
 fn a_write_from_outside_ends_ownership() {
-    let report = run("echo 1 >a; echo 1 >b; uname >/dev/null; env true; : >guarded; rm a b", |call, top| {
-        if call == "create guarded" {
-            fs::write(top.join("b"), "the user's work").unwrap();
-        }
-        allow()
-    });
+    let report =
+        run(&in_one_step("echo 1 >a; echo 1 >b; uname >/dev/null; env true; : >guarded; rm a b"), |call, top| {
+            if call == "create guarded" {
+                fs::write(top.join("b"), "the user's work").unwrap();
+            }
+            allow()
+        });
     assert_eq!(report.calls, ["create a", "exec uname", "create guarded", "delete b"]);
 }
 
@@ -156,7 +204,7 @@ fn only_a_small_script_with_no_watched_name_loads_without_a_verdict() {
     let script = "echo : >plain; ln -s old link; yes : | head -200000 >large
         for name in plain link large secret; do sh $name >/dev/null 2>&1 || :; done";
     let report = run(script, |_, _| allow());
-    assert_eq!(report.calls, ["create plain", "load old", "load large", "load secret"]);
+    assert_eq!(report.calls, ["create plain", "create link", "load old", "load large", "load secret"]);
     assert_eq!(report.passed, ["plain"]);
 }
 

@@ -7,6 +7,7 @@ use nix::errno::Errno;
 use syshold_sys::notify::Notification;
 
 use super::{
+    appends::{self, Appends},
     attributes::{
         self,
         Precision::{Microseconds, Nanoseconds, Seconds},
@@ -23,7 +24,11 @@ use super::{
     syscall::{Outcome, Return, Syscall},
     transfer,
 };
-use crate::{call::Watch, floor::Floor, gate::Sink};
+use crate::{
+    call::{Names, Watch},
+    floor::Floor,
+    gate::Sink,
+};
 use {Handler::*, When::*};
 
 const ARCH_SET_FS: u32 = 0x1002;
@@ -38,6 +43,10 @@ enum When {
     Always,
     Is(u32, u32),
     NotNull(u32),
+    /// It has one of these bits.
+    HasAny(u32, u32),
+    /// An `fcntl` that sets a file's flags, without `O_APPEND`.
+    DropsAppend,
     /// These `O_*` flags could open or make something other than a directory or an `O_PATH` handle.
     OpensFile(u32),
 }
@@ -105,6 +114,11 @@ const TRAPS: &[Trap] = &[
     (SYS_renameat2, Always, Gate(|_, s, a| names::rename(s, at(a[0], a[1]), at(a[2], a[3]), a[4] as u32))),
 
     (SYS_truncate, Always, Gate(|_, s, a| attributes::truncate(s, file(a[0]), a[1] as i64))),
+    (SYS_ftruncate, Always, Gate(|h, s, a| h.appends.truncate(s, a[0] as i32, a[1] as i64))),
+    (SYS_fallocate, HasAny(1, !FALLOC_FL_KEEP_SIZE as u32), Gate(|h, s, a| h.appends.allocate(s, a))),
+    (SYS_fcntl, DropsAppend, Gate(|h, s, a| h.appends.set_flags(s, a[0] as i32, a[2] as i32))),
+    // The flags of an asynchronous write are in memory, and may include `RWF_NOAPPEND`.
+    (SYS_io_setup, Always, Gate(|_, s, _| appends::save_all(s))),
     (SYS_chmod, Always, Gate(|_, s, a| attributes::chmod(s, file(a[0]), a[1]))),
     (SYS_fchmod, Always, Gate(|_, s, a| attributes::chmod(s, Descriptor(a[0] as i32), a[1]))),
     (SYS_fchmodat, Always, Gate(|_, s, a| attributes::chmod(s, Subject::Path(at(a[0], a[1]), 0), a[2]))),
@@ -160,17 +174,26 @@ const SIGNAL_TRAPS: &[Trap] = &[
 pub struct Handlers {
     images: Images,
     opener: Opener,
+    appends: Appends,
     sockets: Sockets,
     signals: Signals,
 }
 
 impl Handlers {
-    pub fn new(watch: Watch, sink: &Sink, floor: Arc<Floor>, terminal: Option<Node>, keeper: i32) -> Self {
+    pub fn new(
+        watch: Watch,
+        agents: Names,
+        sink: &Sink,
+        floor: Arc<Floor>,
+        terminal: Option<Node>,
+        keeper: i32,
+    ) -> Self {
         let watch = Arc::new(watch);
-        let loader = Loader::new(Arc::clone(&watch), Arc::clone(sink), floor);
+        let loader = Loader::new(Arc::clone(&watch), Arc::clone(sink), Arc::clone(&floor));
         Self {
             opener: Opener::new(watch.secrets.clone(), loader, Terminals::new(terminal)),
-            images: Images::new(watch, Arc::clone(sink)),
+            appends: Appends(floor),
+            images: Images::new(watch, agents, Arc::clone(sink), keeper),
             sockets: Sockets::default(),
             signals: Signals::new(keeper),
         }
@@ -178,8 +201,8 @@ impl Handlers {
 
     pub fn handle(&self, syscall: &mut Syscall<'_>, call: &Notification) -> Outcome {
         self.images.identify(syscall)?;
-        let handler = TRAPS.iter().chain(SIGNAL_TRAPS).find_map(|&(number, _, handler)| match handler {
-            Gate(handler) if number == call.number => Some(handler),
+        let handler = TRAPS.iter().chain(SIGNAL_TRAPS).find_map(|&(number, when, handler)| match handler {
+            Gate(handler) if number == call.number && when.admits(call.arguments) => Some(handler),
             _ => None,
         });
         handler.ok_or(Errno::ENOSYS)?(self, syscall, call.arguments)
@@ -208,6 +231,14 @@ pub fn compile(landlock_abi: u32) -> Vec<sock_filter> {
 }
 
 impl When {
+    /// Tells apart the traps of one call. The filter has made the rest of the test.
+    fn admits(self, arguments: [u64; 6]) -> bool {
+        match self {
+            Is(index, value) => arguments[index as usize] as u32 == value,
+            DropsAppend => arguments[1] as i32 == F_SETFL,
+            _ => true,
+        }
+    }
     /// Goes on to the next instruction if the test passes, and skips that one if not.
     fn compile(self) -> Vec<sock_filter> {
         let low = |index: u32| offset_of!(seccomp_data, args) as u32 + 8 * index;
@@ -216,6 +247,15 @@ impl When {
             Is(index, value) => vec![load(low(index)), jump(BPF_JEQ, value, 0, 1)],
             NotNull(index) => {
                 vec![load(low(index)), jump(BPF_JEQ, 0, 0, 2), load(low(index) + 4), jump(BPF_JEQ, 0, 1, 0)]
+            }
+            HasAny(index, bits) => vec![load(low(index)), jump(BPF_JSET, bits, 0, 1)],
+            DropsAppend => {
+                vec![
+                    load(low(1)),
+                    jump(BPF_JEQ, F_SETFL as u32, 0, 3),
+                    load(low(2)),
+                    jump(BPF_JSET, O_APPEND as u32, 1, 0),
+                ]
             }
             OpensFile(index) => vec![
                 load(low(index)),

@@ -51,7 +51,7 @@ pub fn survey(dirs: &Dirs) -> Result<Survey> {
     Ok(survey)
 }
 
-fn show(dirs: &Dirs, id: &str) -> Result<Option<Sandbox>> {
+pub(super) fn show(dirs: &Dirs, id: &str) -> Result<Option<Sandbox>> {
     Ok(match ask(dirs, id, &Request::Show)? {
         Some((supervisor, Response::Shown { status, holds })) => {
             Some(Sandbox { id: id.to_owned(), supervisor, status, holds })
@@ -107,7 +107,7 @@ fn ask(dirs: &Dirs, sandbox: &str, request: &Request) -> Result<Option<(u32, Res
     exchange().with_context(|| format!("sandbox {}", Escaped::new(sandbox)))
 }
 
-fn connect(runtime: &Path, name: &str) -> io::Result<Option<UnixStream>> {
+pub(super) fn connect(runtime: &Path, name: &str) -> io::Result<Option<UnixStream>> {
     let directory: File = File::open(runtime)?;
     match UnixStream::connect(short_path(&directory, name)) {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {

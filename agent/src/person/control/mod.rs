@@ -1,6 +1,8 @@
-//! The socket on which a supervisor lists its holds and takes answers. A connection carries one line of JSON each way.
+//! The socket on which a supervisor lists its holds and takes answers. A connection carries one line of JSON each way,
+//! except that of a [`pause`].
 
 mod client;
+mod pause;
 mod server;
 
 use std::{
@@ -15,9 +17,11 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 pub use client::{Sandbox, Survey, answer, survey};
+pub(crate) use pause::{Pausable, Resume, pause};
 pub(super) use server::Server;
 
 use super::{Answer, Hold, HoldId, Status};
+use crate::state::SandboxId;
 
 const VERSION: u32 = 1;
 const LONGEST_REQUEST: u64 = 64 << 10;
@@ -36,7 +40,15 @@ struct Envelope<T> {
 #[serde(rename_all = "lowercase")]
 enum Request {
     Show,
-    Answer { id: HoldId, answer: Answer },
+    Answer {
+        id: HoldId,
+        answer: Answer,
+    },
+    Pause,
+    /// Ends a pause, with the id of the undo's own run if it changed anything.
+    Resume {
+        undo: Option<SandboxId>,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -44,6 +56,7 @@ enum Request {
 enum Response {
     Shown { status: Status, holds: Vec<Hold> },
     Answered { was_waiting: bool },
+    Done,
     Refused(String),
 }
 
@@ -59,6 +72,10 @@ fn send(mut stream: &UnixStream, body: impl Serialize) -> Result<()> {
 
 fn receive<T: DeserializeOwned>(stream: &UnixStream, longest: u64) -> Result<T> {
     stream.set_read_timeout(Some(PATIENCE))?;
+    read(stream, longest)
+}
+
+fn read<T: DeserializeOwned>(stream: &UnixStream, longest: u64) -> Result<T> {
     let mut line: Vec<u8> = Vec::new();
     BufReader::new(stream.take(longest)).read_until(b'\n', &mut line)?;
     ensure!(line.ends_with(b"\n"), "the message is cut short, or longer than {longest} bytes");

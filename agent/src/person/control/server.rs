@@ -8,13 +8,13 @@ use std::{
     thread,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use nix::{
     sys::socket::{self, UnixCredentials, sockopt},
     unistd,
 };
 
-use super::{LONGEST_REQUEST, Request, Response, SUFFIX, receive, send, short_path};
+use super::{LONGEST_REQUEST, Request, Response, SUFFIX, pause, receive, send, short_path};
 use crate::{
     acceptor::Acceptor,
     floor,
@@ -91,5 +91,7 @@ fn serve(stream: &UnixStream, board: &Board) -> Result<()> {
             }
             told
         }
+        Request::Pause => pause::serve(stream, board.pausable().context("it is still starting")?),
+        Request::Resume { .. } => bail!("it is not paused"),
     }
 }

@@ -31,6 +31,7 @@ fn supervisor(dirs: &Dirs) -> Supervisor {
 
 #[test]
 fn an_answer_reaches_its_own_supervisor_once_under_a_long_home() {
+    let _no_gates = crate::sync::gates::exclude();
     let top = tempfile::tempdir().unwrap();
     let dirs = Dirs::under(&top.path().join("long".repeat(50)));
     let (first, second) = (supervisor(&dirs), supervisor(&dirs));
@@ -46,6 +47,7 @@ fn an_answer_reaches_its_own_supervisor_once_under_a_long_home() {
 
 #[test]
 fn a_bad_or_silent_client_costs_only_its_own_connection() {
+    let _no_gates = crate::sync::gates::exclude();
     let home = tempfile::tempdir().unwrap();
     let dirs = Dirs::under(home.path());
     let supervisor = supervisor(&dirs);
@@ -67,6 +69,7 @@ fn a_bad_or_silent_client_costs_only_its_own_connection() {
 
 #[test]
 fn no_socket_outlives_its_supervisor() {
+    let _no_gates = crate::sync::gates::exclude();
     let home = tempfile::tempdir().unwrap();
     let dirs = Dirs::under(home.path());
     drop(supervisor(&dirs));

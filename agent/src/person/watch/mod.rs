@@ -2,6 +2,7 @@
 
 mod model;
 mod processes;
+mod steps;
 mod view;
 
 use std::{
@@ -20,6 +21,7 @@ use ratatui::{
 use super::control;
 use crate::state::Dirs;
 use model::{Intent, Model, Snapshot};
+use steps::Steps;
 
 const REFRESH: Duration = Duration::from_millis(500);
 const TICK: Duration = Duration::from_millis(100);
@@ -71,7 +73,8 @@ fn look_on(dirs: Dirs) -> (Sender<()>, Receiver<Result<Snapshot>>) {
     let (refresh, requests): (Sender<()>, Receiver<()>) = mpsc::channel();
     let (found, snapshots): (Sender<Result<Snapshot>>, Receiver<Result<Snapshot>>) = mpsc::channel();
     thread::spawn(move || {
-        while found.send(control::survey(&dirs).map(Snapshot::from)).is_ok()
+        let mut steps = Steps::default();
+        while found.send(control::survey(&dirs).map(|survey| steps.add_to(survey.into(), &dirs))).is_ok()
             && requests.recv_timeout(REFRESH) != Err(RecvTimeoutError::Disconnected)
         {}
     });

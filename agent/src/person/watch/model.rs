@@ -1,6 +1,6 @@
 //! What `watch` knows, and what each key does to it.
 
-use std::time::Instant;
+use std::{collections::HashMap, time::Instant};
 
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
@@ -18,13 +18,15 @@ pub struct Snapshot {
     /// Each with the lines of its process tree.
     pub sandboxes: Vec<(Sandbox, Vec<String>)>,
     pub failures: Vec<String>,
+    /// By sandbox, the lines of its latest steps, newest first.
+    pub steps: HashMap<String, Vec<String>>,
 }
 
 impl From<Survey> for Snapshot {
     fn from(Survey { sandboxes, failures }: Survey) -> Self {
         let trees: Vec<Vec<String>> = sandboxes.iter().map(|sandbox| processes::tree(sandbox.supervisor)).collect();
         let failures: Vec<String> = failures.iter().map(|error| format!("{error:#}")).collect();
-        Self { sandboxes: sandboxes.into_iter().zip(trees).collect(), failures }
+        Self { sandboxes: sandboxes.into_iter().zip(trees).collect(), failures, steps: HashMap::new() }
     }
 }
 
@@ -33,6 +35,7 @@ impl From<Survey> for Snapshot {
 pub struct Item<'a> {
     pub sandbox: &'a Sandbox,
     pub processes: &'a [String],
+    pub steps: &'a [String],
     pub hold: Option<&'a Hold>,
 }
 
@@ -68,7 +71,8 @@ impl Model {
     pub fn items(&self) -> impl Iterator<Item = Item<'_>> {
         self.snapshot.sandboxes.iter().flat_map(|(sandbox, processes)| {
             let holds = std::iter::once(None).chain(sandbox.holds.iter().map(Some));
-            holds.map(move |hold| Item { sandbox, processes, hold })
+            let steps = self.snapshot.steps.get(&sandbox.id).map_or(&[][..], Vec::as_slice);
+            holds.map(move |hold| Item { sandbox, processes, steps, hold })
         })
     }
 
@@ -137,7 +141,7 @@ mod tests {
     fn snapshot(holds: &[&Hold]) -> Snapshot {
         let holds = holds.iter().copied().cloned().collect();
         let sandbox = Sandbox { id: "one".into(), supervisor: 1, status: Default::default(), holds };
-        Snapshot { sandboxes: vec![(sandbox, Vec::new())], failures: Vec::new() }
+        Snapshot { sandboxes: vec![(sandbox, Vec::new())], ..Snapshot::default() }
     }
 
     #[test]

@@ -23,6 +23,8 @@ const BAR_CELLS: usize = 10;
 const WARNING_SHARE: f64 = 0.8;
 const LEAST_WIDTH: u16 = 40;
 const LEAST_HEIGHT: u16 = 16;
+/// The height from which steps are shown below the processes.
+const TWO_PANES: u16 = 8;
 
 pub fn draw(frame: &mut Frame<'_>, model: &mut Model) {
     let area: Rect = frame.area();
@@ -105,11 +107,14 @@ fn draw_hold(frame: &mut Frame<'_>, hold: &Hold, scroll: u16, area: Rect) -> u16
     scroll
 }
 
-fn draw_sandbox(frame: &mut Frame<'_>, Item { sandbox, processes, .. }: Item<'_>, area: Rect) {
+fn draw_sandbox(frame: &mut Frame<'_>, Item { sandbox, processes, steps, .. }: Item<'_>, area: Rect) {
     let [spent, panes]: [Rect; 2] = area.layout(&Layout::vertical([Constraint::Length(1), Constraint::Fill(1)]));
     frame.render_widget(sandbox.status.budgets.iter().map(budget).collect::<Line<'_>>(), spent);
     let [left, right]: [Rect; 2] = panes.layout(&Layout::horizontal([Constraint::Fill(1); 2]));
-    frame.render_widget(List::new(processes.iter().map(String::as_str)).block(pane("processes")), left);
+    let shares = [Constraint::Fill(1), Constraint::Fill(u16::from(!steps.is_empty() && left.height >= TWO_PANES))];
+    let [upper, lower] = left.layout(&Layout::vertical(shares));
+    frame.render_widget(List::new(processes.iter().map(String::as_str)).block(pane("processes")), upper);
+    frame.render_widget(List::new(steps.iter().map(String::as_str)).block(pane("latest steps")), lower);
     let latest = sandbox.status.recent.iter().rev().map(String::as_str);
     frame.render_widget(List::new(latest).block(pane("latest decisions")), right);
 }

@@ -167,6 +167,12 @@ impl PathGlob {
     }
 
     pub fn matches(&self, path: &Path) -> bool {
+        // Most paths fail here, at a cost that does not grow with their depth.
+        if let Some(Step::Name(last)) = self.steps.last()
+            && path.file_name().is_some_and(|name| !last.matches(name))
+        {
+            return false;
+        }
         self.remainders(path).any(|names| matches(&self.steps, &names))
     }
 

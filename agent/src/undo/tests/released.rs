@@ -1,4 +1,4 @@
-//! The store and the journal by themselves. `tests/tests/undo*.rs` try undo on real sandboxes.
+//! The store and the journal by themselves, through the released interface.
 
 use std::{
     fs::{self, File},
@@ -10,11 +10,11 @@ use std::{
 use anyhow::Result;
 use syshold_sys::files;
 
-use super::{collect::DAY, state::State, store::Store, *};
 use crate::{
     action::Digest,
     call::Object,
     state::{Dirs, SandboxId},
+    undo::{collect::DAY, state::State, store::Store, *},
 };
 
 struct Home {
@@ -64,11 +64,12 @@ impl Home {
     }
 
     fn apply(&self, plan: &Plan) -> Report {
-        plan.apply(&self.dirs, &self.dirs.create_sandbox().unwrap()).unwrap()
+        plan.reverse(&self.dirs, &self.dirs.find_sandbox(None).unwrap(), &[]).unwrap().1
     }
 
     fn has_saved(&self, content: &str) -> bool {
-        Store::open(&self.dirs).unwrap().get(Digest::of(content.as_bytes())).is_ok()
+        let path = Store::open(&self.dirs).unwrap().whole(Digest::of(content.as_bytes()));
+        fs::read(path).is_ok_and(|saved| saved == content.as_bytes())
     }
 }
 
@@ -76,7 +77,7 @@ impl Home {
 fn equal_content_is_stored_once_and_privately() {
     let home = Home::with_room_for(4);
     (0..2).for_each(|_| drop(home.run(&["same", "same"], 0).unwrap()));
-    let object = Store::open(&home.dirs).unwrap().path(Digest::of(b"same"));
+    let object = Store::open(&home.dirs).unwrap().whole(Digest::of(b"same"));
     assert_eq!(fs::read_dir(object.parent().unwrap()).unwrap().count(), 1);
     assert!(object.ancestors().take(5).all(|path| path.metadata().unwrap().mode() & 0o077 == 0));
 }
@@ -85,7 +86,7 @@ fn equal_content_is_stored_once_and_privately() {
 fn a_damaged_copy_is_not_trusted_by_a_later_save() {
     let home = Home::with_room_for(100);
     home.run(&["text"], 0).unwrap();
-    fs::write(Store::open(&home.dirs).unwrap().path(Digest::of(b"text")), "tent").unwrap();
+    fs::write(Store::open(&home.dirs).unwrap().whole(Digest::of(b"text")), "tent").unwrap();
     home.run(&["text"], 0).unwrap();
     assert!(home.has_saved("text"));
 }
@@ -135,8 +136,8 @@ fn the_age_limit_is_applied_as_a_run_ends() {
 fn a_journal_of_a_later_version_is_refused_and_its_content_kept() {
     let home = Home::with_room_for(100);
     let id = home.run(&["text"], 0).unwrap();
-    fs::write(journal::path(&home.dirs, &id), "{\"kind\":\"start\",\"v\":2}\n").unwrap();
-    assert!(Journal::read(&home.dirs, &id).unwrap_err().to_string().contains("format version 2"));
+    fs::write(journal::path(&home.dirs, &id), "{\"kind\":\"start\",\"v\":3}\n").unwrap();
+    assert!(Journal::read(&home.dirs, &id).unwrap_err().to_string().contains("format version 3"));
     assert!(collect(&home.dirs, home.limits, DAY).is_err() && home.has_saved("text"));
 }
 
@@ -168,7 +169,7 @@ fn a_deleted_file_comes_back_with_its_time_and_attributes() {
 
 #[test]
 fn the_committed_version_1_journal_and_store_still_undo() {
-    let clean = include_str!("fixtures/v1.jsonl");
+    let clean = include_str!("../fixtures/v1.jsonl");
     for text in [clean.to_owned(), format!("\u{feff}{}", clean.replace('\n', "\r\n"))] {
         let home = Home::with_room_for(100);
         let id = home.dirs.create_sandbox().unwrap();
