@@ -7,6 +7,8 @@ use std::{
     io::{self, Read, Write},
     net::TcpStream,
     process::Command,
+    thread,
+    time::{Duration, Instant},
 };
 
 fn main() -> Result<(), Box<dyn Error>> {
@@ -16,6 +18,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     match (work.as_str(), address) {
         ("files", []) => (0..count).try_for_each(create_and_delete)?,
         ("processes", []) => (0..count).try_for_each(|_| fork_and_exec())?,
+        ("stall", []) => println!("{}", stall()?),
         ("connections", [address]) => (0..count).try_for_each(|_| download(address, 1))?,
         ("megabytes", [address]) => download(address, count << 20)?,
         _ => return Err("unknown work".into()),
@@ -31,6 +34,22 @@ fn create_and_delete(number: u64) -> io::Result<()> {
 
 fn fork_and_exec() -> io::Result<()> {
     Command::new("/bin/true").status()?.success().then_some(()).ok_or(io::ErrorKind::Other.into())
+}
+
+/// Opens `data` for writing, and the `small-*` files meanwhile. Gives the longest of those opens, as a share of the first.
+fn stall() -> io::Result<f64> {
+    let time = |name: &str| {
+        let start = Instant::now();
+        File::options().write(true).open(name).map(|_| start.elapsed())
+    };
+    let names = fs::read_dir(".")?.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
+    let mut small = Vec::from_iter(names.filter(|name| name.starts_with("small-")));
+    let (large, mut longest) = (thread::spawn(move || time("data")), Duration::ZERO);
+    while !large.is_finished() {
+        longest = longest.max(time(&small.pop().ok_or(io::Error::other("too few small files"))?)?);
+        thread::sleep(Duration::from_millis(2));
+    }
+    Ok(longest.div_duration_f64(large.join().expect("it does not panic")?))
 }
 
 /// The server reads a length and sends that many bytes.

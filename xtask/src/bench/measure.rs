@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use syshold_tests::Job;
 
 use super::{
-    rows::{Backend, Contender, Finding, Row},
+    rows::{Backend, Contender, Finding, Gauge, Row},
     stage::Stage,
 };
 
@@ -22,7 +22,7 @@ const ON_HOST: Effort = Effort { least: 3, most: 41, budget: 6_000_000_000 };
 const IN_GUEST: Effort = Effort { least: 1, most: 5, budget: 400_000_000 };
 
 /// Prints a line of JSON for each [`Finding`].
-pub fn run(rows: &[Row], backend: Backend, kit: &Path, rounds: Option<u32>) -> Result<()> {
+pub fn run(rows: &[Row], gauges: &[Gauge], backend: Backend, kit: &Path, rounds: Option<u32>) -> Result<()> {
     let stage: Stage = Stage::new(backend, kit)?;
     let usual: Effort = if backend == Backend::Ebpf { IN_GUEST } else { ON_HOST };
     let effort: Effort = rounds.map_or(usual, |rounds| Effort { least: rounds, most: rounds, budget: 0 });
@@ -35,6 +35,11 @@ pub fn run(rows: &[Row], backend: Backend, kit: &Path, rounds: Option<u32>) -> R
     match backend {
         Backend::Seccomp => {
             measure(&stage, |_| true)?;
+            for gauge in gauges {
+                eprintln!("{}", gauge.id);
+                let value = stage.read(gauge).with_context(|| format!("in the gauge {}", gauge.id))?;
+                report(&Finding::Reading { gauge: gauge.id.clone(), value })?;
+            }
             report_memory(backend, "supervisor", stage.idle_sandbox()?.id())
         }
         // The baselines must not pay for the hooks, so they all come before the daemon starts.

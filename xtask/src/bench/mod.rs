@@ -18,7 +18,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use report::Report;
-use rows::{Backend, Finding, Row};
+use rows::{Backend, Finding, Selection};
 use tempfile::TempDir;
 
 use crate::{
@@ -55,14 +55,16 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let rows: Vec<Row> = rows::select(&options.rows)?;
+    let Selection { rows, gauges } = rows::select(&options.rows)?;
     if let Some(kit) = &options.measure {
-        return measure::run(&rows, options.backend[0], kit, options.rounds);
+        return measure::run(&rows, &gauges, options.backend[0], kit, options.rounds);
     }
     let kit: TempDir = assemble_kit(options)?;
     let mut lines: String = String::new();
     for &backend in &options.backend {
-        let ids: Vec<&str> = rows.iter().filter(|row| row.goal.contains_key(&backend)).map(|row| &*row.id).collect();
+        let mut ids: Vec<&str> =
+            rows.iter().filter(|row| row.goal.contains_key(&backend)).map(|row| &*row.id).collect();
+        ids.extend(gauges.iter().filter(|_| backend == Backend::Seccomp).map(|gauge| &*gauge.id));
         lines += &match backend {
             _ if ids.is_empty() => continue,
             Backend::Ebpf => in_guests(&measurer(options, backend, kit.path())?, &ids)?,
@@ -70,7 +72,7 @@ pub fn run(options: &Options) -> Result<()> {
         };
     }
     let findings: Vec<Finding> = lines.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
-    let report: Report = Report { rows, findings };
+    let report: Report = Report { rows, gauges, findings };
     let tables: String = format!("{}\n{}\n", report.tables(), describe_machine()?);
     print!("{tables}");
     if options.write { write_docs(&tables, &chart::draw(&report)) } else { Ok(()) }
@@ -78,7 +80,7 @@ pub fn run(options: &Options) -> Result<()> {
 
 /// Gathers `projects/`, `bin/`, and the peers if they are wanted.
 fn assemble_kit(options: &Options) -> Result<TempDir> {
-    host::install(&["bubblewrap"])?;
+    host::install(&["bubblewrap", "sqlite3"])?;
     let projects: PathBuf = projects::fetch()?;
     step("Building syshold");
     let syshold: PathBuf = if options.debug { Profile::Debug } else { Profile::Release }.build()?;

@@ -1,6 +1,6 @@
 //! Turns samples into ratios, and ratios into Markdown.
 
-use super::rows::{Backend, Contender, Finding, Row};
+use super::rows::{Backend, Contender, Finding, Gauge, Row};
 
 const PEERS: [(Contender, &str); 3] = [
     (Contender::Bubblewrap, "bubblewrap"),
@@ -10,6 +10,7 @@ const PEERS: [(Contender, &str); 3] = [
 
 pub struct Report {
     pub rows: Vec<Row>,
+    pub gauges: Vec<Gauge>,
     pub findings: Vec<Finding>,
 }
 
@@ -31,7 +32,11 @@ impl Report {
     }
 
     pub fn tables(&self) -> String {
-        [self.against_goals(), self.beside_peers(), self.memory()].into_iter().flatten().collect::<Vec<_>>().join("\n")
+        [self.against_goals(), self.beside_peers(), self.readings(), self.memory()]
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>()
+            .join("\n")
     }
 
     fn against_goals(&self) -> Option<String> {
@@ -60,6 +65,16 @@ impl Report {
             [row.title.clone()].into_iter().chain(contenders.iter().map(cell).map(Option::unwrap_or_default)).collect()
         };
         table(&[&["Wall time"], names.as_slice()].concat(), self.rows.iter().filter(|row| row.peers).map(line))
+    }
+
+    fn readings(&self) -> Option<String> {
+        let line = |finding: &Finding| {
+            let Finding::Reading { gauge, value } = finding else { return None };
+            let Gauge { title, goal, .. } = self.gauges.iter().find(|known| known.id == *gauge)?;
+            let missed = if (value * 1000.0).round() > goal * 1000.0 { ", **missed**" } else { "" };
+            Some(vec![title.clone(), format!("{value:.3}"), format!("{goal}{missed}")])
+        };
+        table(&["Undo and memory", "seccomp", "Goal"], self.findings.iter().filter_map(line))
     }
 
     fn memory(&self) -> Option<String> {
@@ -127,7 +142,7 @@ mod tests {
         };
         let mut findings: Vec<_> = bare.iter().map(|cost| sample(Contender::Bare, cost)).collect();
         findings.extend(syshold.iter().map(|cost| sample(Contender::Syshold, cost)));
-        Report { rows: select(&[]).unwrap(), findings }.tables()
+        Report { rows: select(&[]).unwrap().rows, gauges: Vec::new(), findings }.tables()
     }
 
     #[test]

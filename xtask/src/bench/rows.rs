@@ -64,19 +64,34 @@ impl Row {
     }
 }
 
-/// The rows with these ids, or all but the slow ones.
-pub fn select(ids: &[String]) -> Result<Vec<Row>> {
-    #[derive(Deserialize)]
-    struct File {
-        row: Vec<Row>,
-    }
-    let File { row: mut rows } = toml::from_str(include_str!("../../bench.toml")).context("bench.toml is invalid")?;
-    let known: Vec<&str> = rows.iter().map(|row| row.id.as_str()).collect();
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Gauge {
+    pub id: String,
+    pub title: String,
+    pub goal: f64,
+    pub script: String,
+}
+
+#[derive(Deserialize)]
+pub struct Selection {
+    #[serde(rename = "row")]
+    pub rows: Vec<Row>,
+    #[serde(rename = "gauge")]
+    pub gauges: Vec<Gauge>,
+}
+
+/// The rows and gauges with these ids, or all but the slow ones.
+pub fn select(ids: &[String]) -> Result<Selection> {
+    let Selection { mut rows, mut gauges } =
+        toml::from_str(include_str!("../../bench.toml")).context("bench.toml is invalid")?;
+    let known: Vec<&str> = rows.iter().map(|row| &*row.id).chain(gauges.iter().map(|gauge| &*gauge.id)).collect();
     for id in ids {
         ensure!(known.contains(&id.as_str()), "there is no row `{id}`; the rows are {}", known.join(", "));
     }
     rows.retain(|row| if ids.is_empty() { !row.slow } else { ids.contains(&row.id) });
-    Ok(rows)
+    gauges.retain(|gauge| ids.is_empty() || ids.contains(&gauge.id));
+    Ok(Selection { rows, gauges })
 }
 
 /// One finding, as a line of JSON from the process that measures to the one that reports.
@@ -88,6 +103,10 @@ pub enum Finding {
         row: String,
         contender: Contender,
         cost: u64,
+    },
+    Reading {
+        gauge: String,
+        value: f64,
     },
     Resident {
         backend: Backend,
@@ -102,8 +121,8 @@ mod tests {
 
     #[test]
     fn slow_rows_run_only_when_named() {
-        assert!(select(&[]).unwrap().iter().all(|row| row.id != "many-files"));
-        assert_eq!(select(&["many-files".into()]).unwrap().len(), 1);
+        assert!(select(&[]).unwrap().rows.iter().all(|row| row.id != "many-files"));
+        assert_eq!(select(&["many-files".into()]).unwrap().rows.len(), 1);
     }
 
     #[test]

@@ -14,7 +14,7 @@ use anyhow::{Context, Result, ensure};
 use nix::time::ClockId;
 use syshold_tests::{World, mocks::SPARE_HOST};
 
-use super::rows::{Backend, Contender, Row};
+use super::rows::{Backend, Contender, Gauge, Row};
 use crate::host::Run;
 
 /// Where the kit appears, since every sandbox may read under `/usr`.
@@ -88,6 +88,19 @@ impl Stage {
             Some(_) => self.time_inside(command),
         });
         cost.with_context(|| self.last_words())
+    }
+
+    /// Runs a gauge in an empty directory, with an empty store.
+    pub fn read(&self, gauge: &Gauge) -> Result<f64> {
+        let mut command = self.world.shell(&format!(
+            "set -e; export PATH={KIT}/bin:$PATH XDG_STATE_HOME=~/gauge/state
+             mkdir -p ~/gauge/work; cd ~/gauge/work; trap 'rm -rf ~/gauge' EXIT
+             stored() {{ du -sB1 $XDG_STATE_HOME | cut -f1; }}\n{}",
+            gauge.script
+        ));
+        command.env("RUN", format!("syshold run --quiet --backend {} --on-hold deny --", self.backend.name()));
+        let output = self.world.inside(|| command.read())?;
+        output.lines().last().and_then(|line| line.parse().ok()).context("it printed no figure")
     }
 
     /// A sandbox that has started and waits for input.
