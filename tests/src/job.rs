@@ -20,9 +20,9 @@ use nix::{
 
 use crate::{Backend, backend};
 
-/// How long any wait lasts before it fails the test. eBPF runs under emulation, where a race takes minutes.
+/// How long any wait lasts before it fails the test. eBPF runs under emulation, where a build can take ten minutes.
 pub fn patience() -> Duration {
-    Duration::from_mins(if backend() == Backend::Ebpf { 10 } else { 3 })
+    Duration::from_mins(if backend() == Backend::Ebpf { 20 } else { 3 })
 }
 
 /// How often a race is run: `usual` times, unless `SYSHOLD_TEST_ATTEMPTS` says otherwise.
