@@ -129,7 +129,9 @@ fn routine_work_needs_no_supervisor() {
     let world = world();
     let work = "echo 1 > own && probe chmod own 0o600 , rename own other , truncate other 0 , unlink other";
     let pause = syshold_tests::PAUSE;
-    let mut job = world.start_paused(world.sandbox(&[], &format!("{work}; {pause}; {work} && {pause}")));
+    // The inner shell keeps it all in one step.
+    let script = format!("sh -c '{work}; {pause}; {work} && {pause}' && true");
+    let mut job = world.start_paused(world.sandbox(&[], &script));
     job.signal(Signal::SIGSTOP);
     job.resume();
     job.await_pause();
