@@ -41,7 +41,7 @@ enum Stage {
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The stages to run [default: all, or host and guests with --suite]
+    /// The stages to run [default: all but package, all with --whole, or host and guests with --suite]
     stages: Vec<Stage>,
     /// Run all the tests of this suite, and no other suite
     #[arg(long, value_name = "NAME")]
@@ -91,7 +91,11 @@ impl Choice {
 }
 
 pub fn run(Options { stages, suite, filter, choice }: Options) -> Result<()> {
-    let usual = if suite.is_empty() { Stage::value_variants() } else { &[Stage::Host, Stage::Guests] };
+    let usual: &[Stage] = match (suite.is_empty(), choice.whole) {
+        (true, true) => Stage::value_variants(),
+        (true, false) => &[Stage::Lint, Stage::Ebpf, Stage::Host, Stage::Guests],
+        (false, _) => &[Stage::Host, Stage::Guests],
+    };
     let scope = Scope {
         whole: choice.whole,
         suites: suite,

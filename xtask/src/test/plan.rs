@@ -20,6 +20,7 @@ pub struct Suite {
     pub own_daemon: Filters,
     pub mostly_asleep: Filters,
     pub emulated: Variables,
+    pub oldest_seccomp_tag: Option<String>,
     pub ci: Shortened,
 }
 
@@ -31,7 +32,7 @@ pub struct Shortened {
     pub ebpf: Filters,
     pub ebpf_skips: Filters,
     pub ebpf_tag: Option<String>,
-    pub oldest_seccomp_tag: Option<String>,
+    pub oldest_seccomp: Filters,
 }
 
 /// Parts of tests' names.

@@ -91,7 +91,8 @@ impl<'a> Planned<'a> {
 
     /// The oldest kernel has the least help from Landlock.
     pub fn on_oldest_seccomp(self, scope: &Scope) -> Result<Batch<'a>> {
-        let Some(tag) = &self.suite.ci.oldest_seccomp_tag else {
+        let Suite { oldest_seccomp_tag, no_sandbox, ci, .. } = self.suite;
+        let Some(tag) = oldest_seccomp_tag else {
             return Ok(Batch {
                 planned: self,
                 backend: Backend::Seccomp,
@@ -99,7 +100,8 @@ impl<'a> Planned<'a> {
                 all: Arc::default(),
             });
         };
-        Ok(self.list(Backend::Seccomp, Some(tag), scope, &[])?.only(|test| !self.suite.no_sandbox.matches(test)))
+        let all = self.list(Backend::Seccomp, Some(tag), scope, &[&ci.oldest_seccomp])?;
+        Ok(all.only(|test| !no_sandbox.matches(test) && (!scope.is_shortened() || ci.oldest_seccomp.matches(test))))
     }
 
     /// Each of the plan's `filters` must match something, or a renamed test would drop out of CI unseen.
