@@ -39,7 +39,7 @@ pub struct Options {
     /// Ignore the answers remembered from earlier runs
     #[arg(long)]
     pub fresh: bool,
-    /// Permit out the start-up line and the closing summary
+    /// Leave out the start-up line and the closing summary
     #[arg(long, short)]
     pub quiet: bool,
     /// The command and its arguments

@@ -25,7 +25,7 @@ pub struct Sources {
     /// A file, or the name of a built-in policy.
     pub file: Option<PathBuf>,
     pub profile: Option<String>,
-    /// Permit the sandbox only its own listeners.
+    /// Leave the sandbox only its own listeners.
     pub no_network: bool,
 }
 
