@@ -12,7 +12,10 @@ use std::{
 
 use nix::{
     fcntl,
-    sys::statfs::{OVERLAYFS_SUPER_MAGIC, fstatfs},
+    sys::{
+        stat,
+        statfs::{OVERLAYFS_SUPER_MAGIC, fstatfs},
+    },
 };
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
@@ -73,8 +76,9 @@ pub(super) struct Inode(pub u64, pub u64);
 
 impl Inode {
     pub fn of(object: &Object) -> Self {
-        // On overlayfs a file is born again at its first change.
-        let is_overlaid = fstatfs(&object.handle).is_ok_and(|found| found.filesystem_type() == OVERLAYFS_SUPER_MAGIC);
+        // On overlayfs a file is born again at its first change. It never has a real device, which spares most files a call.
+        let is_overlaid = stat::major(object.metadata.dev()) == 0
+            && fstatfs(&object.handle).is_ok_and(|found| found.filesystem_type() == OVERLAYFS_SUPER_MAGIC);
         let birth = object.metadata.created().ok().filter(|_| !is_overlaid);
         let birth = birth.and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok());
         Self(object.metadata.ino(), birth.map_or(object.metadata.dev(), |time| time.as_nanos() as u64))
