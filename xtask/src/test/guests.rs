@@ -61,6 +61,8 @@ pub fn run(plan: &Plan, scope: &Scope, build: &Build) -> Result<()> {
     let own = |machine: &Machine| if *machine == Machine::V6_1 { on_seccomp.clone() } else { Vec::new() };
     let mut shares: Vec<_> = scope.machines.iter().map(own).collect();
     divide(&on_ebpf, &mut shares, |batch| !scope.divided || scope.whole && batch.planned.suite.every_guest);
+    // The small suites come first, so that most faults show early.
+    shares.iter_mut().for_each(|share| share.sort_by_key(|batch| batch.chosen.len()));
 
     // A core for each guest at a time.
     let cores = thread::available_parallelism()?.get();
