@@ -7,7 +7,7 @@ use std::{
     io::{self, BufRead, BufReader, Read},
     os::unix::fs::{self, FileTypeExt, MetadataExt},
     path::{Path, PathBuf},
-    time::SystemTime,
+    time::{Duration, SystemTime},
 };
 
 use nix::{
@@ -76,7 +76,7 @@ pub(super) struct Inode(pub u64, pub u64);
 
 impl Inode {
     pub fn of(object: &Object) -> Self {
-        // On overlayfs a file is born again at its first change. It never has a real device, which spares most files a call.
+        // On overlayfs, whose devices have no major number, a file is born again at its first change.
         let is_overlaid = stat::major(object.metadata.dev()) == 0
             && fstatfs(&object.handle).is_ok_and(|found| found.filesystem_type() == OVERLAYFS_SUPER_MAGIC);
         let birth = object.metadata.created().ok().filter(|_| !is_overlaid);
@@ -105,6 +105,14 @@ impl Stamp {
         let now = object.handle.metadata()?;
         let (modified, changed) = ((now.mtime(), now.mtime_nsec()), (now.ctime(), now.ctime_nsec()));
         Ok(Some(Self { inode: Inode::of(object), size: now.len(), modified, changed, mode: now.mode() }))
+    }
+
+    /// Whether any change from now on will show. Files are dated by a clock that ticks, on some disks only in seconds.
+    pub fn is_settled(self) -> bool {
+        let (seconds, nanoseconds) = self.changed;
+        let tick = Duration::from_millis(if nanoseconds == 0 { 2000 } else { 20 });
+        let changed = Duration::new(seconds.try_into().unwrap_or(0), nanoseconds as u32);
+        SystemTime::UNIX_EPOCH.elapsed().is_ok_and(|now| now > changed + tick)
     }
 
     /// A new name changes nothing of this.

@@ -57,6 +57,8 @@ pub struct Noted {
     pub stamp: Option<Stamp>,
     /// The sandbox's version, if it had finished writing.
     pub finished: Option<State>,
+    /// As long as the stamp is the same, that version is what is there.
+    pub is_settled: bool,
 }
 
 impl Span {
@@ -96,6 +98,11 @@ impl Span {
         } else {
             Some(!is_known)
         }
+    }
+
+    /// What is there now, if that is known without reading it again.
+    pub fn known_version(&self, now: Option<Stamp>) -> Option<State> {
+        self.noted.as_ref().filter(|noted| noted.is_settled && noted.stamp == now)?.finished.clone()
     }
 
     /// Where an outsider came after the sandbox had finished, it is the sandbox's version that counts.
@@ -144,6 +151,11 @@ impl Book {
     pub fn next_serial(&mut self) -> u64 {
         self.serial += 1;
         self.serial
+    }
+
+    /// Whether there has ever been a span or a rename.
+    pub fn has_recorded(&self) -> bool {
+        self.serial > 0
     }
 
     pub fn serial_of(&self, path: &Path) -> Option<u64> {

@@ -1,6 +1,10 @@
 //! Reads what is at a path, and saves as much of it as is at stake.
 
-use std::{io::Read, os::unix::fs::MetadataExt};
+use std::{
+    fs::File,
+    io::Read,
+    os::unix::fs::{FileExt, MetadataExt},
+};
 
 use anyhow::{Context, Result};
 
@@ -24,7 +28,7 @@ const PRECAUTION_LIMIT: u64 = 16 << 20;
 /// A larger file that the sandbox leaves is known by its size and time.
 const HASH_LIMIT: u64 = 256 << 20;
 /// As much of a file as git looks at to tell text.
-const SNIFF: u64 = 8000;
+const SNIFF: usize = 8000;
 const UNREADABLE: &str = "it cannot be read";
 
 impl Recorder {
@@ -58,14 +62,12 @@ impl Recorder {
         let Some(object) = object else { return Ok(State::Absent) };
         let mut state = State::of(object)?;
         let State::File(file) = &mut state else { return Ok(state) };
-        let is_mergeable = || {
-            let mut start = Vec::new();
-            let sniffed = object.read().and_then(|content| content.take(SNIFF).read_to_end(&mut start));
-            span.cover > Cover::Attributes && file.size <= TEXT_LIMIT && sniffed.is_ok() && is_text(&start)
-        };
+        let is_edit = span.first.is_some() && span.cover > Cover::Attributes && file.size <= TEXT_LIMIT;
         let is_index = object.path.ends_with("index") && file.size <= git::INDEX_LIMIT;
-        if (is_index || (span.first.is_some() && is_mergeable()))
-            && object.read().is_ok_and(|content| self.store.copy(&content, file, self.limits.size).is_ok())
+        if (is_index || is_edit)
+            && let Ok(content) = object.read()
+            && (is_index || begins_as_text(&content))
+            && self.store.copy(&content, file, self.limits.size).is_ok()
         {
             return Ok(state);
         }
@@ -102,4 +104,9 @@ impl Recorder {
         }
         Ok(())
     }
+}
+
+fn begins_as_text(content: &File) -> bool {
+    let mut start = [0; SNIFF];
+    content.read_at(&mut start, 0).is_ok_and(|length| is_text(&start[..length]))
 }

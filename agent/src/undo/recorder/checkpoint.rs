@@ -74,7 +74,10 @@ impl Recording<'_> {
         self.review(Occasion::End)?;
         lock(&recorder.book).journal.append(&[Line::End])?;
 
-        let mut summary = Timeline::read(&recorder.dirs, &recorder.id)?.summary();
+        let mut summary = Summary::default();
+        if lock(&recorder.book).has_recorded() {
+            summary = Timeline::read(&recorder.dirs, &recorder.id)?.summary();
+        }
         summary.warnings.append(&mut lock(&recorder.book).warnings);
         if collect::age(&recorder.store.stamp()).is_none_or(|age| age >= DAY)
             && let Err(error) = collect::collect(&recorder.dirs, recorder.limits, DAY)
@@ -173,7 +176,8 @@ impl Review<'_> {
         }
         let has_writer = !is_end && found.and_then(disk::has_writer) == Some(true);
         if is_end || (is_over && !has_writer && !span.is_in_flight(stamp)) {
-            let state = recorder.version(found, span, &mut self.budget)?;
+            let known = span.known_version(stamp);
+            let state = known.map_or_else(|| recorder.version(found, span, &mut self.budget), Ok)?;
             let line = span.outcome(path, state, is_foreign()?, false);
             found.map_or(Ok(()), |found| recorder.store.detach(found))?;
             return Ok((vec![line], None));
@@ -200,6 +204,7 @@ impl Review<'_> {
                 Some(Span { reported, reported_at, arriving, is_leaving, ..Span::new(step, cover, stamp) }),
             ));
         }
+        let was_settled = stamp.is_some_and(Stamp::is_settled);
         let state = if has_writer && size > ALWAYS_DUE {
             State::read(found, |_| false)?
         } else {
@@ -209,7 +214,8 @@ impl Review<'_> {
         let line = span.outcome(path, state.clone(), foreign, true);
         let earlier = span.noted.as_ref().and_then(|noted| noted.finished.clone());
         let finished = if foreign { earlier } else { Some(state).filter(|_| !has_writer) };
-        Ok((vec![line], Some(Span { noted: Some(Box::new(Noted { stamp, finished })), ..span.clone() })))
+        let noted = Noted { stamp, finished, is_settled: was_settled && !foreign };
+        Ok((vec![line], Some(Span { noted: Some(Box::new(noted)), ..span.clone() })))
     }
 }
 

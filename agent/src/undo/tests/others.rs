@@ -1,6 +1,6 @@
 //! Other writers, and other names.
 
-use std::fs;
+use std::{fs, thread, time::Duration};
 
 use super::sandbox::Sandbox;
 use crate::undo::{Caveat, Scope, version::merge};
@@ -25,6 +25,20 @@ fn an_outside_edit_elsewhere_in_the_file_stays() {
         let (plan, _) = sandbox.undo(0);
         assert_eq!((plan.is_whole(), plan.steps[0].verb()), (true, "merge"));
         assert_eq!(sandbox.read("list"), "mine\n2\n3\n4\n");
+    }
+}
+
+#[test]
+fn an_unreported_rewrite_after_a_version_was_noted_is_the_sandboxs_own() {
+    // Without a pause, both writes can fall in one tick of the clock that dates files.
+    for pause in [0, 0, 0, 30] {
+        let mut sandbox = edited();
+        thread::sleep(Duration::from_millis(pause));
+        sandbox.recorder().note_versions().unwrap();
+        sandbox.write("list", "1\n2\n3\nOWN\n").unwrap();
+        sandbox.end();
+        assert!(sandbox.undo(0).0.is_whole());
+        assert_eq!(sandbox.read("list"), "1\n2\n3\n4\n");
     }
 }
 
