@@ -87,7 +87,9 @@ fn machine(kernel: &Kernel, job: &Path) -> Result<Command> {
 
 /// Some nested hosts offer `/dev/kvm` and then hang the guest, so one boot has to reach user space first.
 fn kvm_works(kernel: &Kernel) -> Result<bool> {
-    if File::options().read(true).write(true).open("/dev/kvm").is_err() {
+    let has_hardware =
+        fs::read_to_string("/proc/cpuinfo")?.split_whitespace().any(|flag| matches!(flag, "vmx" | "svm"));
+    if !has_hardware || File::options().read(true).write(true).open("/dev/kvm").is_err() {
         return Ok(false);
     }
     let trial: PathBuf = cached("kvm-trial", "Trying KVM, and noting the result", |directory| {
