@@ -13,8 +13,8 @@ use super::{cgroup::Cgroup, wire::Ticket};
 
 type Table = maps::HashMap<MapData, Plain<HoldKey>, Plain<Hold>>;
 
-/// Past this many unanswered calls in one sandbox, more are refused.
-const WAITING_LIMIT: usize = 1024;
+/// Past this many unanswered calls in one sandbox, more are refused. A supervisor, which can say why, refuses sooner.
+const WAITING_LIMIT: usize = 2048;
 /// A call that has restarted for this long is parked, whether or not its supervisor has asked.
 const SPINNING_TIME: Duration = Duration::from_millis(200);
 /// An answer that no call has come back for in this time is withdrawn.

@@ -60,7 +60,7 @@ pub struct Supervisor {
 
 impl Supervisor {
     pub fn supervise(&mut self, inbox: &Receiver<Message>) -> Result<Ending> {
-        let mut last_tick: Instant = Instant::now();
+        let (mut last_tick, mut next_tick) = (Instant::now(), Instant::now() + TICK);
         loop {
             let message: Option<Message> = match inbox.try_recv() {
                 Ok(message) => Some(message),
@@ -73,8 +73,10 @@ impl Supervisor {
                 return Ok(ending);
             }
             self.carry_out()?;
-            if last_tick.elapsed() >= TICK {
+            if Instant::now() >= next_tick {
                 self.tick(mem::replace(&mut last_tick, Instant::now()).elapsed())?;
+                // Counted from its end, since with many holds a tick can take longer than the time between two.
+                next_tick = Instant::now() + TICK;
             }
             self.lull.iter_mut().filter(|_| self.disk.is_idle()).for_each(Lull::tell_quiet);
             self.arbiter.consult_judge(self.lineages.scripts(), || self.hooks.claims())?;
