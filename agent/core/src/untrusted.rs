@@ -7,11 +7,14 @@ use std::{
     path::Path,
 };
 
+use nix::fcntl::{self, AT_FDCWD, OFlag, OpenHow, ResolveFlag};
+
 use crate::call::Object;
 
 /// Opens a regular file, through symlinks. A FIFO or a device is an error and is never opened.
 pub fn open(path: &Path) -> io::Result<File> {
-    Object::at(&fs::canonicalize(path)?, false)?.read()
+    let how = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(ResolveFlag::RESOLVE_NO_MAGICLINKS);
+    Object::new(path.to_owned(), fcntl::openat2(AT_FDCWD, path, how)?, false)?.read()
 }
 
 pub fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {

@@ -239,29 +239,37 @@ impl Workspace {
     }
 
     fn format(&mut self, layout: &Layout) -> Format {
-        if self.repositories.len() >= REPOSITORY_LIMIT {
-            self.repositories.retain(|git_dir, _| *git_dir == layout.git_dir);
-        }
-        let path: PathBuf = layout.common_dir.join("config");
-        *self.repositories.entry(layout.git_dir.clone()).or_default().format.get(&path, || {
-            let config: Config = Config::read(&path).unwrap_or_default();
-            let is_sha256: bool = config.values("extensions.objectformat").any(|name| name == "sha256");
-            if is_sha256 { Format::Sha256 } else { Format::Sha1 }
-        })
+        format_of(layout, &mut repository(&mut self.repositories, layout).format)
     }
 
     fn index(&mut self, layout: &Layout) -> Option<&Index> {
-        let format: Format = self.format(layout);
         let path: PathBuf = layout.git_dir.join("index");
+        let Repository { format, index } = repository(&mut self.repositories, layout);
         let read = || {
             let complain = |error: &anyhow::Error| {
                 let path: Escaped<'_> = Escaped::new(&path);
                 self.notes.push(format!("cannot read {path}: {error}; files count as having no copy in git"));
             };
-            Index::read(&layout.git_dir, format).inspect_err(complain).ok()
+            Index::read(&layout.git_dir, format_of(layout, format)).inspect_err(complain).ok()
         };
-        self.repositories.get_mut(&layout.git_dir)?.index.get(&path, read).as_ref()
+        index.get(&path, read).as_ref()
     }
+}
+
+fn repository<'a>(known: &'a mut HashMap<PathBuf, Repository>, layout: &Layout) -> &'a mut Repository {
+    if known.len() >= REPOSITORY_LIMIT {
+        known.retain(|git_dir, _| *git_dir == layout.git_dir);
+    }
+    known.entry(layout.git_dir.clone()).or_default()
+}
+
+fn format_of(layout: &Layout, known: &mut Cached<Format>) -> Format {
+    let path: PathBuf = layout.common_dir.join("config");
+    *known.get(&path, || {
+        let config: Config = Config::read(&path).unwrap_or_default();
+        let is_sha256: bool = config.values("extensions.objectformat").any(|name| name == "sha256");
+        if is_sha256 { Format::Sha256 } else { Format::Sha1 }
+    })
 }
 
 fn directory_of(path: &Path) -> &Path {

@@ -36,10 +36,13 @@ pub enum Kind {
 impl Kind {
     /// `name` is relative to the git directory.
     pub fn of(name: &Path) -> Self {
-        let inner = name.strip_prefix(worktree(name)).unwrap_or(name);
-        let parts: Vec<&[u8]> = inner.iter().map(OsStrExt::as_bytes).collect();
+        Self::of_parts(&parts(name))
+    }
+
+    fn of_parts(name: &[&[u8]]) -> Self {
+        let inner = if let [b"worktrees", _, _, ..] = name { &name[2..] } else { name };
         let is_shouted = |part: &[u8]| part.iter().all(|byte| byte.is_ascii_uppercase() || *byte == b'_');
-        let kind = match parts[..] {
+        let kind = match inner[..] {
             [b"objects", b"pack" | [_, _], ..] | [b"lfs", b"objects", ..] => Self::Object,
             [only] if only.starts_with(b"sharedindex.") => Self::Object,
             [b"refs", ..] | [b"packed-refs" | b"packed-refs.lock"] => Self::Reference,
@@ -51,7 +54,7 @@ impl Kind {
             [only] if is_shouted(only) && only.contains(&b'_') => Self::Work,
             _ => return Self::Other,
         };
-        if name.as_os_str().as_bytes().ends_with(b".lock") { Self::Lock } else { kind }
+        if name.last().is_some_and(|last| last.ends_with(b".lock")) { Self::Lock } else { kind }
     }
 
     /// Whether it says where the repository stands.
@@ -91,10 +94,16 @@ pub struct Finder(HashMap<PathBuf, bool>);
 impl Finder {
     /// A directory can be dressed up as git's, so under any other name than `.git` only git's own names count.
     pub fn enclosing<'a>(&mut self, path: &'a Path) -> Option<&'a Path> {
-        let holds = |git_dir: &&Path| {
-            path.strip_prefix(git_dir).is_ok_and(|name| Kind::of(name) != Kind::Other)
-                && *self.0.entry(git_dir.to_path_buf()).or_insert_with(|| is_git_dir(git_dir, false))
-        };
-        path.ancestors().filter(|up| up.ends_with(".git")).last().or_else(|| path.ancestors().skip(1).find(holds))
+        let parts = parts(path);
+        let first = |count: usize| path.ancestors().nth(parts.len() - count);
+        if let Some(index) = parts.iter().position(|part| *part == b".git") {
+            return first(index + 1);
+        }
+        let splits = (1..parts.len()).rev().filter(|&count| Kind::of_parts(&parts[count..]) != Kind::Other);
+        splits.filter_map(first).find(|up| *self.0.entry(up.to_path_buf()).or_insert_with(|| is_git_dir(up, false)))
     }
+}
+
+fn parts(path: &Path) -> Vec<&[u8]> {
+    path.iter().map(OsStrExt::as_bytes).collect()
 }
