@@ -354,6 +354,8 @@ fn a_run_that_filled_the_disk_can_be_undone() {
         let small = "cp -a ~ /run/home && mount -t tmpfs -o size=8m none ~ && cp -a /run/home/. ~";
         world.root_sh(small).ok();
         world.run(&[], &format!("echo oops > README.md; {script}"));
+        // The supervisor may have given back a few blocks as it ended.
+        world.sh("yes > ~/filler");
         undo(&world, flags).ok().says("the disk is full");
         assert_eq!(["README.md", "notes.md"].map(|path| world.read(path)), ["# Demo\n", "the only copy\n"]);
         assert!(!world.exists("big.log"));
