@@ -68,6 +68,9 @@ pub enum Assessment {
 
 impl Assessor {
     pub fn assess(&mut self, request: &Request, lineage: &Lineage, is_own: IsOwn<'_>) -> Assessment {
+        if self.crossings(&request.call).map_or(true, |crossings| !crossings.is_empty()) {
+            return Assessment::Refuse(Errno::EACCES);
+        }
         match self.plan(request, lineage, is_own) {
             Ok(Plan { actions, changes, permit }) if actions.is_empty() && changes.is_empty() => {
                 Assessment::Routine(permit)

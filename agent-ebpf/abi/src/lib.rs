@@ -13,7 +13,7 @@ pub mod steps;
 
 pub use hold::{Hold, HoldKey, RawVerdict, Ruling};
 pub use layout::{Field, Layout};
-pub use marks::{Marks, Place};
+pub use marks::{Marks, Place, Rights};
 pub use names::{Class, Filter, Name};
 pub use query::{Finding, Query};
 pub use report::{Address, Identity, Kind, Report, Text, Traits};

@@ -29,3 +29,18 @@ bitflags::bitflags! {
         const DISPOSABLE = 1 << 1;
     }
 }
+
+bitflags::bitflags! {
+    /// What the floor grants for a file, or for a directory and all that is below it on the same file system.
+    #[repr(transparent)]
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+    pub struct Rights: u32 {
+        const READ = 1 << 0;
+        /// Opening a device or a FIFO to write. No later hook judges that.
+        const WRITE = 1 << 1;
+        /// Landlock lets a change through, and so the hook for that change will see it.
+        const CHANGE = 1 << 2;
+        /// The others hold for a file with several names too.
+        const LINKED = 1 << 3;
+    }
+}

@@ -23,6 +23,8 @@ pub struct Query {
     pub begin_step: u32,
     /// If not zero, all marks and places are forgotten.
     pub forget: u32,
+    /// [`crate::Rights`] to add to the file.
+    pub rights: u64,
 }
 
 impl Query {

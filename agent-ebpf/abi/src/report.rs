@@ -76,7 +76,7 @@ impl From<SocketAddr> for Address {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct Kind(u32);
 
-/// Those up to `LISTEN` are holds, named as the gate's calls are. The rest are notes, for which nothing waits.
+/// Those up to `LISTEN`, and `OUTSIDE`, are holds, named as the gate's calls are. The rest are notes, for which nothing waits.
 impl Kind {
     pub const EXEC: Self = Self(1);
     pub const CREATE: Self = Self(2);
@@ -96,9 +96,10 @@ impl Kind {
     pub const RELOADED: Self = Self(15);
     /// For the daemon: a hook stopped this process and could not continue it.
     pub const STOPPED: Self = Self(16);
+    pub const OUTSIDE: Self = Self(17);
 
     pub fn is_hold(self) -> bool {
-        self.0 <= Self::LISTEN.0
+        self.0 <= Self::LISTEN.0 || self == Self::OUTSIDE
     }
 }
 
@@ -127,6 +128,11 @@ bitflags::bitflags! {
         const APPEND = 1 << 13;
         /// The call would do more than append, through a descriptor that could only do that.
         const BEYOND_APPEND = 1 << 14;
+        /// The open is the kernel's, for an exec.
+        const PROGRAM = 1 << 15;
+        /// The call would add this name, or take it away. The report's file is the directory.
+        const ADDS_NAME = 1 << 16;
+        const REMOVES_NAME = 1 << 17;
     }
 }
 
@@ -158,7 +164,7 @@ pub struct Report {
     /// Of a hold: covers everything from `kind` on, the texts too.
     pub digest: u64,
     /// `LOAD`: the seal, or zero if the file has a writer. `CONNECT` and `LISTEN`: the socket's inode. `STARTED`: the old
-    /// image. `RELOADED`: the load's serial.
+    /// image. `RELOADED`: the load's serial. `OUTSIDE`: the rights that the call needs.
     pub number: u64,
     pub kind: Kind,
     pub traits: Traits,

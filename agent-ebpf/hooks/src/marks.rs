@@ -53,6 +53,11 @@ pub fn directory_moves() {
     MOVES.add(1);
 }
 
+#[inline(always)]
+pub fn moves() -> u64 {
+    MOVES.get()
+}
+
 /// Somebody changes a file. Unless that is the sandbox which has marks on it, they go, and so does its being own.
 #[inline(always)]
 pub fn touched_by(sandbox: u64, file: &Identity) {

@@ -3,9 +3,12 @@
 use aya_ebpf::macros::btf_map;
 use syshold_abi::{self as abi, Class, Identity, Marks, Name, Place, steps::Driver};
 
-use crate::kernel::{
-    self, Dentry, Local, Table, Task,
-    errno::{EPERM, UNHEARD},
+use crate::{
+    hooks::floor::Known,
+    kernel::{
+        self, Dentry, Local, Table, Task,
+        errno::{EPERM, UNHEARD},
+    },
 };
 
 /// `Err` has a negative errno.
@@ -64,6 +67,10 @@ pub struct Thread {
     pub exec: PendingExec,
     /// The last secret that it was allowed to open, for an open that goes on to a second hold.
     pub secret: Identity,
+    /// The directory in which the floor was last checked.
+    pub directory: Known,
+    /// The last file outside the floor that it was allowed to open.
+    pub outside: Known,
     /// How many holds it has begun since one last ended.
     pub unsettled: u32,
     /// The step in which it began the last.

@@ -61,9 +61,21 @@ impl Config {
     }
 
     /// These files and all that they include, whatever the condition. One that is missing is listed, and empty.
-    pub fn with_includes(mut pending: Vec<PathBuf>, home: &Path) -> Vec<(PathBuf, Self)> {
+    pub fn with_includes(pending: Vec<PathBuf>, home: &Path) -> Vec<(PathBuf, Self)> {
+        Self::with_includes_where(pending, home, |_| true)
+    }
+
+    /// The same, short of the files that are not `is_wanted` and of what those include.
+    pub(crate) fn with_includes_where(
+        mut pending: Vec<PathBuf>,
+        home: &Path,
+        is_wanted: impl Fn(&Path) -> bool,
+    ) -> Vec<(PathBuf, Self)> {
         let mut files: Vec<(PathBuf, Self)> = Vec::new();
         while let Some(path) = pending.pop().filter(|_| files.len() < INCLUDE_LIMIT) {
+            if !is_wanted(&path) {
+                continue;
+            }
             let config: Self = Self::read(&path).unwrap_or_default();
             let includes = config.0.iter().filter(|setting| setting.is_include());
             let directory: &Path = path.parent().unwrap_or(&path);

@@ -5,8 +5,10 @@
 
 pub mod action;
 pub mod call;
+pub mod copies;
 pub mod git_config;
 pub mod policy;
+pub mod repository;
 pub mod state;
 pub mod text;
 pub mod untrusted;

@@ -33,6 +33,9 @@ const ORACLE: &str = "file_fcntl";
 /// The program that sees each new program start.
 const STARTED: &str = "bprm_committed_creds";
 
+/// Starts the names of the programs that run before Landlock does, only so that its refusals can be named.
+const EARLY: &str = "before_";
+
 /// Fails at once on a host that lets nobody load an LSM program. Such a host is offered no other kind.
 pub fn check_host() -> Result<()> {
     ensure!(!matches!(bpf::offer_empty_lsm_program(), Errno::EPERM | Errno::ENOSYS), REFUSED);
@@ -85,7 +88,7 @@ impl Programs {
                 .and_then(|link| bpf::pin(link.as_fd(), &instance.pins.join(name)))
                 .with_context(|| format!("cannot attach the hook `{name}`"))?;
             // The other hooks that return nothing only make room or add marks, and the one on an exit narrows a race.
-            if how == BPF_MODIFY_RETURN || (how, name) == (BPF_TRACE_FENTRY, STARTED) {
+            if how == BPF_MODIFY_RETURN && !name.starts_with(EARLY) || (how, name) == (BPF_TRACE_FENTRY, STARTED) {
                 programs.watched.push(loaded);
             }
         }
@@ -109,6 +112,10 @@ impl Programs {
 
 /// How and to which function an LSM program attaches, if this kernel needs it. Most are named after their hook.
 fn site(program: &str, manner: Manner, kernel: &Btf<'_>, unscoped: bool) -> Option<(bpf_attach_type, String)> {
+    if let Some(hook) = program.strip_prefix(EARLY) {
+        // Otherwise the other hooks are there already.
+        return (manner == Manner::Lsm).then(|| (BPF_MODIFY_RETURN, format!("security_{hook}")));
+    }
     let prefix: &str = if manner == Manner::Lsm { "bpf_lsm_" } else { "security_" };
     let arity = |hook: &str| kernel.arity(&format!("{prefix}{hook}"));
     let hook: &str = match program {

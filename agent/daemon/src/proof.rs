@@ -14,8 +14,8 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use bytemuck::Zeroable;
 use nix::{errno::Errno, sys::wait, unistd::Pid};
-use syshold_abi::{Filter, Kind, RawVerdict, Ruling};
-use syshold_sys::{cgroup::Limits, spawn};
+use syshold_abi::{Filter, Kind, Query, RawVerdict, Rights, Ruling};
+use syshold_sys::{bpf, cgroup::Limits, spawn};
 use tempfile::TempDir;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -44,6 +44,9 @@ pub async fn prove(shared: &Shared) -> Result<()> {
     }
     let outbox: Rc<Outbox> = Rc::default();
     let (pass, cgroup) = shared.open(0, &Limits::default(), Filter::zeroed(), &outbox)?;
+    let grant =
+        Query { sandbox: pass.sandbox, token: pass.token, rights: Rights::all().bits().into(), ..Query::zeroed() };
+    bpf::query(fs::File::open(directory.path())?.as_fd(), &grant);
     let (ours, theirs): (UnixStream, UnixStream) = UnixStream::pair()?;
     let child: Pid = spawn::unlinker(&files, theirs.as_fd())?;
     drop(theirs);

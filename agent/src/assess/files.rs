@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::MetadataExt;
 
-use nix::{errno::Errno, fcntl::AtFlags, sys::stat};
+use nix::{fcntl::AtFlags, sys::stat};
 
 use super::{
     Plan, action,
@@ -19,12 +19,8 @@ pub fn exists(entry: &Entry) -> bool {
     stat::fstatat(entry.directory.handle.as_ref(), entry.name.as_os_str(), AtFlags::AT_SYMLINK_NOFOLLOW).is_ok()
 }
 
-pub fn create(inspector: &Inspector<'_>, entry: &Entry, shape: Shape) -> Result<Plan, Errno> {
+pub fn create(inspector: &Inspector<'_>, entry: &Entry, shape: Shape) -> Plan {
     let path = entry.path();
-    match shape {
-        Shape::Directory => inspector.sites.check_name(&path)?,
-        Shape::File | Shape::Symlink => inspector.sites.check_replaceable(&path)?,
-    }
     let facts: Facts = inspector.arrival(&path, Content::New(shape));
     let mut plan: Plan = Plan::default();
     open_directory(inspector, entry, &mut plan);
@@ -39,16 +35,15 @@ pub fn create(inspector: &Inspector<'_>, entry: &Entry, shape: Shape) -> Result<
     if shape == Shape::Directory {
         plan.permit.created_place = inspector.place(&path, facts);
     }
-    Ok(plan)
+    plan
 }
 
 /// A write, an append or a change of attributes, according to `mark`.
-pub fn modify(inspector: &Inspector<'_>, file: &Object, mark: Marks) -> Result<Plan, Errno> {
+pub fn modify(inspector: &Inspector<'_>, file: &Object, mark: Marks) -> Plan {
     let mut plan: Plan = Plan::default();
     if file.metadata.nlink() == 0 || !file.path.is_absolute() {
-        return Ok(plan);
+        return plan;
     }
-    inspector.sites.check_writable(&file.path)?;
     let (kind, change): (Kind, fn(Object) -> Change) = match mark {
         Marks::WRITE => (Kind::Overwrite, Change::Write),
         Marks::APPEND => (Kind::Overwrite, Change::Append),
@@ -78,19 +73,10 @@ pub fn modify(inspector: &Inspector<'_>, file: &Object, mark: Marks) -> Result<P
         !has_other_names(file) && !inspector.holds_any(&plan.actions)
     };
     plan.permit.marks.set(mark, may_repeat);
-    Ok(plan)
+    plan
 }
 
-pub fn delete(
-    inspector: &Inspector<'_>,
-    originals: &Originals,
-    file: &Object,
-    directory: &Object,
-) -> Result<Plan, Errno> {
-    inspector.sites.check_name(&directory.path.join(file.path.file_name().unwrap_or_default()))?;
-    if !file.metadata.is_dir() {
-        inspector.sites.check_replaceable(&file.path)?;
-    }
+pub fn delete(inspector: &Inspector<'_>, originals: &Originals, file: &Object) -> Plan {
     let mut facts: Facts = inspector.describe(file);
     let mut plan: Plan = Plan::default();
     plan.permit.source_place = inspector.source_place(file);
@@ -102,7 +88,7 @@ pub fn delete(
     if inspector.is_recorded(file, facts) {
         plan.changes.push(Change::Delete(file.clone()));
     }
-    Ok(plan)
+    plan
 }
 
 /// Lets later creations beside `entry` pass, where that is safe.

@@ -104,7 +104,7 @@ pub fn survey(inspector: &Inspector<'_>, originals: &Originals, action: &Action,
     let (reach, mut roots): (Reach, Vec<PathBuf>) = operands(actor, target)
         .or_else(|| Some((Reach::Trees, vec![open_ancestor(actor.pid, target)?])))
         .or_else(|| Some((Reach::Nearby, vec![shared()?.to_owned()])))?;
-    roots.retain(|root| inspector.sites.check_writable(root).is_ok());
+    roots.retain(|root| inspector.sites.floor().may_write(root) && !inspector.sites.is_private(root));
     let workspace: PathBuf = inspector.sites.root().to_owned();
     let mut loss: Loss = Loss { reach, roots, only_copies: BTreeSet::new(), others: 0, is_complete: true, workspace };
     let mut walk: Walk<'_> = Walk::new(inspector, Some(Instant::now() + TIME_LIMIT));

@@ -13,6 +13,7 @@ mod links;
 mod loss;
 mod moves;
 mod originals;
+mod outside;
 mod secrets;
 mod sites;
 #[cfg(test)]
@@ -28,6 +29,7 @@ use std::{
 use nix::errno::Errno;
 
 pub use loss::Loss;
+pub(crate) use outside::{Barrier, Crossing};
 
 use self::{bulk::Bulk, inspector::Inspector, moves::Mover, originals::Originals, secrets::Secrets, sites::Sites};
 pub use crate::released::Assessment;
@@ -86,9 +88,19 @@ impl Assessor {
         self.sites.aliases().outdate();
     }
 
+    /// The uses of paths that the floor does not grant. Nothing may come of a call's [plan](Self::plan) until each is allowed.
+    pub(crate) fn crossings(&self, call: &Call) -> Result<Vec<Crossing>, Errno> {
+        outside::crossings(&self.sites, call)
+    }
+
+    /// Takes a place into the floor's inner ring.
+    pub(crate) fn open(&self, unit: &Path, writes: bool) {
+        self.sites.open(unit, writes);
+    }
+
     /// For an exec, `lineage` ends with the new program. Of a load, only the reading of the file is assessed.
     ///
-    /// A call that the floor or the kernel would refuse, or that is no longer what the gate saw, gets its verdict here:
+    /// A call that the kernel would refuse, or that is no longer what the gate saw, gets its verdict here:
     /// it is worth neither a question nor a record.
     pub(crate) fn plan(&self, request: &Request, lineage: &Lineage, is_own: IsOwn<'_>) -> Result<Plan, Verdict> {
         let (inspector, originals) = (&self.inspector(lineage, is_own), &self.originals);
@@ -101,22 +113,22 @@ impl Assessor {
                 routed(lock(&self.network).listen(address, self.origin(*socket, *protocol, lineage)))
             }
             Call::Create { entry, .. } if files::exists(entry) => return Err(Verdict::Again),
-            Call::Create { entry, shape } => files::create(inspector, entry, *shape),
-            Call::Write { file } => files::modify(inspector, file, Marks::WRITE),
-            Call::Append { file } => files::modify(inspector, file, Marks::APPEND),
-            Call::Chmod { file } => files::modify(inspector, file, Marks::CHMOD),
-            Call::Touch { file } => files::modify(inspector, file, Marks::TOUCH),
-            Call::Delete { file, directory } => files::delete(inspector, originals, file, directory),
+            Call::Create { entry, shape } => Ok(files::create(inspector, entry, *shape)),
+            Call::Write { file } => Ok(files::modify(inspector, file, Marks::WRITE)),
+            Call::Append { file } => Ok(files::modify(inspector, file, Marks::APPEND)),
+            Call::Chmod { file } => Ok(files::modify(inspector, file, Marks::CHMOD)),
+            Call::Touch { file } => Ok(files::modify(inspector, file, Marks::TOUCH)),
+            Call::Delete { file, .. } => Ok(files::delete(inspector, originals, file)),
             Call::Rename { source, entry, victim, exchange, .. } => {
                 mover.rename(source, entry, victim.as_ref(), *exchange)
             }
             Call::Link { source, entry } => mover.link(source, entry),
-            Call::Exec(program) => exec(inspector, program),
-            Call::Read { file } => self.secrets.read(inspector, file),
+            Call::Exec(program) => Ok(exec(inspector, program)),
+            Call::Read { file } => Ok(self.secrets.read(inspector, file)),
             Call::Load(load) if self.secrets.is_watched(&load.file.path) || self.secrets.is_watched(&load.named) => {
-                self.secrets.read(inspector, &load.file)
+                Ok(self.secrets.read(inspector, &load.file))
             }
-            Call::Load(load) => self.sites.check_readable(&load.file.path).map(|()| Plan::default()),
+            Call::Load(_) | Call::Outside(_) => Ok(Plan::default()),
         };
         plan.map_err(Verdict::Refuse)
     }
@@ -164,18 +176,13 @@ impl Assessor {
     }
 }
 
-fn exec(inspector: &Inspector<'_>, exec: &Exec) -> Result<Plan, Errno> {
-    let facts: Facts = if exec.identified {
-        inspector.sites.check_readable(&exec.path)?;
-        inspector.sites.of(&exec.path, false)
-    } else {
-        Facts::UNIDENTIFIED
-    };
+fn exec(inspector: &Inspector<'_>, exec: &Exec) -> Plan {
+    let facts: Facts = if exec.identified { inspector.sites.of(&exec.path, false) } else { Facts::UNIDENTIFIED };
     let mut plan: Plan = Plan::default();
     plan.actions.push(action(Kind::Exec, &exec.path, facts | inspector.history));
     // A directory is open to every program or to none, and what an install script creates must be seen.
     plan.permit.forget = inspector.lineage.actor().is_some_and(install::is_installer);
-    Ok(plan)
+    plan
 }
 
 fn routed(route: Route) -> Result<Plan, Errno> {

@@ -18,7 +18,8 @@ use super::{
 };
 use crate::{
     action::{Action, Facts, Kind, Ruling, Tier},
-    call::{Entry, Marks, Object, Shape},
+    call::{Entry, Marks, Object, Outside, Shape},
+    floor::Standing,
     undo::Change,
 };
 
@@ -59,8 +60,6 @@ impl Mover<'_> {
         exchange: bool,
     ) -> Result<Plan, Errno> {
         let path: PathBuf = entry.path();
-        self.inspector.sites.check_replaceable(&source.path)?;
-        self.inspector.sites.check_replaceable(&path)?;
         let mut plan: Plan = Plan::default();
         plan.permit.source_place = self.inspector.source_place(source);
         open_directory(self.inspector, entry, &mut plan);
@@ -104,9 +103,12 @@ impl Mover<'_> {
     /// The new name is a way to write the source, so the source counts as overwritten.
     pub fn link(&self, source: &Object, entry: &Entry) -> Result<Plan, Errno> {
         let path: PathBuf = entry.path();
-        self.inspector.sites.check_replaceable(&path)?;
-        // As Landlock answers, and programs then fall back on a copy.
-        self.inspector.sites.check_writable(&source.path).map_err(|_| Errno::EXDEV)?;
+        let (sites, reach) =
+            (self.inspector.sites, Outside::on(Kind::Overwrite, source.path.clone(), &source.metadata));
+        if !source.own && sites.floor().standing(&reach) != Standing::Granted || sites.is_private(&source.path) {
+            // As Landlock answers, and programs then fall back on a copy.
+            return Err(Errno::EXDEV);
+        }
         let shape: Shape = if source.metadata.is_symlink() { Shape::Symlink } else { Shape::File };
         let ends: Ends =
             Ends { from: self.inspector.describe(source), to: self.inspector.arrival(&path, Content::New(shape)) };

@@ -5,8 +5,6 @@ use std::{
     sync::atomic::{AtomicBool, Ordering},
 };
 
-use nix::errno::Errno;
-
 use super::{Plan, action, inspector::Inspector};
 use crate::{
     action::{Action, Facts, Kind},
@@ -38,12 +36,11 @@ impl Secrets {
         path.file_name().is_some_and(|name| self.names.matches(name))
     }
 
-    pub fn read(&self, inspector: &Inspector<'_>, file: &Object) -> Result<Plan, Errno> {
-        inspector.sites.check_readable(&file.path)?;
+    pub fn read(&self, inspector: &Inspector<'_>, file: &Object) -> Plan {
         let mut plan: Plan = Plan::default();
         plan.actions.extend(self.reading(inspector, file));
         plan.permit.marks.set(Marks::READ, !inspector.holds_any(&plan.actions));
-        Ok(plan)
+        plan
     }
 
     /// A secret under another name could be read unseen, so the renaming counts as the reading.

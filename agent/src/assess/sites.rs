@@ -50,7 +50,10 @@ impl Sites {
         };
         let mut private: Vec<PathBuf> = named.into_iter().flat_map(as_reached).collect();
         private.dedup();
-        let (root, home) = (workspace.root().to_owned(), dirs.home.clone());
+        let (root, home) = (workspace.root().to_owned(), resolve_existing(&dirs.home).unwrap_or(dirs.home.clone()));
+        if workspace.top() != root {
+            policy.annex(workspace.top());
+        }
         Self {
             root,
             workspace: Mutex::new(workspace),
@@ -84,7 +87,7 @@ impl Sites {
     /// The facts that depend only on where something is.
     pub fn of(&self, path: &Path, is_dir: bool) -> Facts {
         let mut facts: Facts = Facts::empty();
-        facts.set(Facts::WORKSPACE, path.starts_with(self.root()));
+        facts.set(Facts::WORKSPACE, self.workspace().contains(path));
         facts.set(Facts::GIT_DIR, self.workspace().is_in_git_dir(path));
         if facts.is_empty() && self.policy.temporary_roots().iter().any(|root| path.starts_with(root)) {
             facts |= Facts::TEMPORARY;
@@ -99,10 +102,10 @@ impl Sites {
     fn is_disposable(&self, directory: &Path) -> bool {
         let mut workspace = self.workspace();
         self.policy.disposable_ancestors(directory).any(|ancestor| {
-            let is_in_workspace: bool = ancestor.starts_with(workspace.root());
+            let is_in_workspace: bool = workspace.contains(ancestor);
             // A cache that holds the workspace's repository does not make it disposable.
             let is_history: bool = !is_in_workspace && workspace.is_in_git_dir(directory);
-            let is_work: bool = !is_in_workspace && directory.starts_with(workspace.root());
+            let is_work: bool = !is_in_workspace && workspace.contains(directory);
             let is_tracked: bool = is_in_workspace && workspace.may_track_within(ancestor);
             !(is_history || is_work || is_tracked || crosses_a_mount(ancestor, directory))
                 && (self.policy.vouches_for(ancestor) || lock(&self.proofs).cover(ancestor, &mut workspace))
@@ -158,7 +161,8 @@ impl Sites {
 
     /// What may be routine in a directory, and in those that are then made in it.
     pub fn place(&self, directory: &Path, facts: Facts) -> Place {
-        if self.private.iter().any(|private| private.starts_with(directory)) {
+        let is_wholly_writable = self.floor.widest(directory, true).is_some();
+        if !is_wholly_writable || self.private.iter().any(|private| private.starts_with(directory)) {
             Place::empty()
         } else if self.is_exempt(directory, facts) {
             Place::all()
@@ -169,29 +173,38 @@ impl Sites {
         }
     }
 
-    pub fn check_readable(&self, path: &Path) -> Result<(), Errno> {
-        refuse_unless(self.floor.may_read(path) && !self.is_private(path))
-    }
-
-    pub fn check_writable(&self, path: &Path) -> Result<(), Errno> {
-        refuse_unless(self.floor.may_write(path) && !self.is_private(path))
-    }
-
-    /// Whether a name may be added to its directory or taken from it.
-    pub fn check_name(&self, path: &Path) -> Result<(), Errno> {
-        refuse_unless(path.parent().is_some_and(|parent| self.floor.may_write(parent)) && !self.is_private(path))
-    }
-
-    /// Whether a name may come to stand for something else. Everything here is known by path, so the way to the
-    /// workspace and to our own directories must stay as it is.
-    pub fn check_replaceable(&self, path: &Path) -> Result<(), Errno> {
-        self.check_name(path)?;
+    /// Everything here is known by path, so the way to the workspace and to what is closed must stay as it is.
+    pub fn is_fixed(&self, path: &Path) -> bool {
         let mut fixed = self.private.iter().map(PathBuf::as_path).chain([self.root()]);
-        refuse_unless(!fixed.any(|fixed| fixed.starts_with(path)))
+        fixed.any(|fixed| fixed.starts_with(path)) || self.floor.holds_closed(path)
     }
 
-    fn is_private(&self, path: &Path) -> bool {
-        self.private.iter().any(|private| path.starts_with(private))
+    /// The copies of settings files lie there, and are a root of their own.
+    pub fn is_private(&self, path: &Path) -> bool {
+        let is_copy = |private: &Path| {
+            self.floor.read_only_root(path).is_some_and(|root| root != private && root.starts_with(private))
+        };
+        self.private
+            .iter()
+            .any(|private| path.starts_with(private) && (self.floor.may_write(path) || !is_copy(private)))
+    }
+
+    pub fn floor(&self) -> &Floor {
+        &self.floor
+    }
+
+    pub fn home(&self) -> &Path {
+        &self.home
+    }
+
+    /// What is opened for writing is guarded as the workspace is.
+    pub fn open(&self, unit: &Path, writes: bool) {
+        if writes {
+            self.policy.annex(unit);
+            self.workspace().annex(unit.to_owned());
+            self.aliases().outdate();
+        }
+        self.floor.open(unit.to_owned(), writes);
     }
 }
 
@@ -200,8 +213,4 @@ fn crosses_a_mount(from: &Path, to: &Path) -> bool {
     let Some(way) = to.strip_prefix(from).ok().filter(|_| to != from) else { return false };
     let how: OpenHow = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(ResolveFlag::RESOLVE_NO_XDEV);
     Object::at(from, false).is_ok_and(|top| fcntl::openat2(top.handle.as_ref(), way, how).err() == Some(Errno::EXDEV))
-}
-
-fn refuse_unless(permitted: bool) -> Result<(), Errno> {
-    permitted.then_some(()).ok_or(Errno::EACCES)
 }

@@ -58,6 +58,9 @@ impl Rig {
     /// The rule that holds the call, or `passes`, or the error that refuses it.
     fn call(&mut self, call: Call) -> String {
         let request = Request { id: CallId(0), actor: Actor { pid: 0, tid: 0, image: ImageId(1) }, call };
+        if let Some(crossing) = self.assessor.crossings(&request.call).unwrap().first() {
+            return format!("{:?}", crossing.barrier);
+        }
         let is_own = |file: BorrowedFd<'_>| self.own.contains(&nix::sys::stat::fstat(file).unwrap().st_ino);
         (self.actions, self.saves, self.permit) = match self.assessor.plan(&request, &self.lineage, &is_own) {
             Ok(Plan { actions, changes, permit }) => (actions, !changes.is_empty(), permit),
@@ -258,8 +261,8 @@ fn a_directory_is_moved_for_what_is_in_it() {
 #[test]
 fn our_own_state_is_refused_inside_a_writable_root() {
     let rig = &mut Rig::new("mkdir -p ../.config/syshold");
-    assert_eq!(rig.create("../.config/syshold/policy.toml", ""), "Refuse(EACCES)");
-    assert_eq!(rig.rename("../.config", "../other"), "Refuse(EACCES)");
+    assert_eq!(rig.create("../.config/syshold/policy.toml", ""), "Some(Closed)");
+    assert_eq!(rig.rename("../.config", "../other"), "Some(Fixed)");
 }
 
 #[test]

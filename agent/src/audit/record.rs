@@ -29,6 +29,7 @@ pub enum Record<L = Lineage> {
     Script(Loaded),
     Decision(Decision<L>),
     Claim(Claim),
+    Refusal(Refusal),
     /// This many reports of routine events were dropped.
     Gap {
         lost: u64,
@@ -82,6 +83,15 @@ pub struct Loaded {
     pub sha256: Digest,
 }
 
+/// The floor refused something that is no decision: a path that tools only try, or a system call.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Refusal {
+    pub pid: u32,
+    /// An action and its path, or a kind of system call. Already escaped, as `reason` is.
+    pub what: String,
+    pub reason: String,
+}
+
 /// What an agent's hook says of the agent. It comes from inside the sandbox, so it may be false.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Claim {
@@ -122,6 +132,7 @@ impl<L> Record<L> {
             Self::Exec(exec) => Record::Exec(exec),
             Self::Script(script) => Record::Script(script),
             Self::Claim(claim) => Record::Claim(claim),
+            Self::Refusal(refusal) => Record::Refusal(refusal),
             Self::Gap { lost } => Record::Gap { lost },
             Self::Note { message } => Record::Note { message },
             Self::End(end) => Record::End(end),

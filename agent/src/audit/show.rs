@@ -29,6 +29,9 @@ fn describe(record: &Record) -> String {
         Record::Script(script) => format!("script   {} {:.12}", Escaped::new(&script.path), script.sha256),
         Record::Decision(decision) => verdict(decision),
         Record::Claim(claim) => format!("claim    the agent reports, {}", plain(&claim.to_string())),
+        Record::Refusal(refusal) => {
+            format!("refused  {} [{}]: {}", plain(&refusal.what), refusal.pid, plain(&refusal.reason))
+        }
         Record::Gap { lost } => format!("gap      {lost} routine events were not recorded"),
         Record::Note { message } => format!("note     {}", plain(message)),
         Record::End(end) => format!("end      status {}", end.status),

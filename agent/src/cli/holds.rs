@@ -87,7 +87,7 @@ fn list(dirs: &Dirs, json: bool) -> Result<ExitCode> {
 }
 
 fn answer(dirs: &Dirs, id: HoldId, answer: Answer) -> Result<ExitCode> {
-    control::answer(dirs, id, answer.clone())?;
-    writeln!(io::stdout(), "{id}: {answer}")?;
+    let rule = control::answer_and_hear(dirs, id, answer.clone())?;
+    write!(io::stdout(), "{id}: {answer}\n{}", rule.unwrap_or_default())?;
     Ok(ExitCode::SUCCESS)
 }

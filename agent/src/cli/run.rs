@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::{doctor::Doctor, grants::Grants};
-use crate::supervisor::{self, Options};
+use crate::supervisor::{self, Extras, Options};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -13,7 +13,12 @@ pub enum Command {
     ///
     /// Exits with the command's status; with 124 if a limit stops it, 125 if syshold fails, and 126 or 127 if the
     /// command cannot start.
-    Run(Options),
+    Run {
+        #[command(flatten)]
+        options: Options,
+        #[command(flatten)]
+        extras: Extras,
+    },
     /// Say what this host can enforce, and how to mend what it cannot
     Doctor(Doctor),
     /// List or revoke the answers that are remembered for this workspace
@@ -23,7 +28,7 @@ pub enum Command {
 impl Command {
     pub fn run(self) -> Result<ExitCode> {
         match self {
-            Self::Run(options) => supervisor::run(options).map(ExitCode::from),
+            Self::Run { options, extras } => supervisor::run_with(options, extras).map(ExitCode::from),
             Self::Doctor(doctor) => doctor.run(),
             Self::Grants(grants) => grants.run(),
         }

@@ -1,71 +1,221 @@
-//! Where a sandbox may read and write at all, enforced by Landlock.
+//! Where a sandbox may read and write.
+//!
+//! The *inner ring* is what it may use now: the policy's roots, and the places that a flag or a person has opened. The
+//! *outer ring* is what could still be opened. Landlock holds the sandbox to both together, and a gate to the inner one.
+//! The *closed places* are in neither. Every path here is absolute and has no symlink in it.
 
 use std::{
+    collections::HashSet,
     fs,
     io::{self, IsTerminal},
-    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
+    os::{
+        fd::{AsFd, AsRawFd, BorrowedFd},
+        unix::{ffi::OsStrExt, fs::MetadataExt},
+    },
     path::{Path, PathBuf},
+    sync::{Mutex, OnceLock},
 };
 
-use anyhow::{Context, Result, ensure};
-use landlock::{
-    ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset, RulesetAttr,
-    RulesetCreated, RulesetCreatedAttr, Scope,
-};
+use anyhow::{Context, Result};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use syshold_core::{
+    copies::SettingsFile,
+    policy::{resolve_existing, resolve_parent},
+};
 use syshold_sys::process;
 
-use crate::text::Escaped;
-
-/// Under ABI 1 no file can be renamed into another directory.
-const OLDEST_ABI: u32 = 2;
-/// Later ABIs add nothing that we use. Unix sockets are left to the gates, so that a rule can grant one.
-const NEWEST_ABI: u32 = 6;
+use super::ruleset::{self, Rules};
+use crate::{action::Kind, call::Outside, sync::lock};
 
 /// A pty that the sandbox will make has no inode yet, so Landlock can grant only all of `/dev/pts`. The gates refuse
 /// the ones that belong to somebody else.
 const TERMINALS: [&str; 3] = ["/dev/tty", "/dev/ptmx", "/dev/pts"];
+/// So many files of each closed place are searched for other names, nearest first.
+const LINK_SEARCH_LIMIT: usize = 512;
 
-/// The Landlock ABI of the running kernel; an error if it is too old to use.
-pub fn landlock_abi() -> Result<u32> {
-    let abi: u32 = process::landlock_abi().context(
-        "Landlock is not available; it needs Linux 5.19 or later, with `landlock` in the `lsm=` boot option",
-    )?;
-    ensure!(abi >= OLDEST_ABI, "Landlock ABI {abi} is too old; ABI {OLDEST_ABI} came with Linux 5.19");
-    Ok(abi)
+/// What lies beyond the policy's roots.
+#[derive(Default)]
+pub(crate) struct Beyond {
+    /// The tops of the outer ring, each with whether it may be written.
+    pub outer: Vec<(PathBuf, bool)>,
+    pub closed: Vec<PathBuf>,
+    pub settings: Vec<SettingsFile>,
+    /// Files that `access` should not find, since their tools have been led to a copy.
+    pub hidden: Vec<PathBuf>,
 }
 
 #[derive(Debug)]
 pub struct Floor {
+    /// The directories that can be read.
     read: Vec<PathBuf>,
+    /// The other roots for reading: files, and what does not exist yet. These grants follow the name.
+    names: Vec<PathBuf>,
     write: Vec<PathBuf>,
-    ruleset: OwnedFd,
+    opened: Mutex<Vec<(PathBuf, bool)>>,
+    closed: Vec<PathBuf>,
+    /// The closed files that have other names, by device and inode.
+    closed_inodes: OnceLock<HashSet<(u64, u64)>>,
+    settings: Vec<SettingsFile>,
+    hidden: Vec<PathBuf>,
+    rules: Rules,
+    /// Whether a gate reports what is outside. If not, there is one ring, and Landlock keeps it.
+    is_watched: bool,
+}
+
+/// How the floor stands to one use of a path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Standing {
+    Granted,
+    /// The sandbox may have the file's [content](Floor::content), and cannot have the file.
+    Served,
+    Outside,
 }
 
 impl Floor {
     /// Grants these roots, terminals, and the files behind stdio. A root that cannot be reached is left out.
     pub fn new(read: &[PathBuf], write: &[PathBuf]) -> Result<Self> {
-        let (mut read, mut write): (Vec<PathBuf>, Vec<PathBuf>) = (resolve(read), resolve(write));
-        write.extend(resolve(&TERMINALS));
+        Self::lay(read, write, None)
+    }
+
+    pub(crate) fn lay(read: &[PathBuf], write: &[PathBuf], beyond: Option<Beyond>) -> Result<Self> {
+        let is_watched = beyond.is_some();
+        let Beyond { outer, mut closed, settings, hidden } = beyond.unwrap_or_default();
+        let roots = write.iter().map(PathBuf::as_path).chain(TERMINALS.map(Path::new));
+        let mut write: Vec<PathBuf> = roots.filter_map(resolve_existing).filter(|root| root.exists()).collect();
+        let (mut directories, mut names) = (Vec::new(), Vec::new());
+        for root in read {
+            let Some(real) = resolve_existing(root) else { continue };
+            if real.is_dir() {
+                directories.push(real);
+            } else {
+                // An editor may put a file in the place of a link.
+                names.extend((real != *root).then(|| resolve_parent(root)).flatten().filter(|link| *link != real));
+                names.push(real);
+            }
+        }
         for stream in [io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()] {
             match file_behind(stream) {
-                Some((path, OFlag::O_RDONLY)) => read.push(path),
+                Some((path, OFlag::O_RDONLY)) => names.push(path),
                 Some((path, _)) => write.push(path),
                 None => {}
             }
         }
-        let ruleset: OwnedFd = build_ruleset(&read, &write)?;
-        Ok(Self { read, write, ruleset })
+        closed.extend(settings.iter().filter(|file| file.hides_tokens).map(|file| file.path.clone()));
+        let is_there = |place: &&Path| place.symlink_metadata().is_ok();
+        let present = OnceLock::<Vec<&Path>>::new();
+        let outer = outer.into_iter().flat_map(|(top, writes)| {
+            let present = present.get_or_init(|| closed.iter().map(PathBuf::as_path).filter(is_there).collect());
+            ruleset::all_but(&top, present).into_iter().map(move |path| (path, writes))
+        });
+        let readable = directories.iter().chain(&names).map(|root| (root.clone(), false));
+        let rules = Rules::new(write.iter().map(|root| (root.clone(), true)).chain(readable).chain(outer), is_watched)?;
+        drop(present);
+        let (read, (opened, closed_inodes)) = (directories, Default::default());
+        Ok(Self { read, names, write, opened, closed, closed_inodes, settings, hidden, rules, is_watched })
     }
 
-    /// `path` is absolute and has no symlink in it.
     pub fn may_read(&self, path: &Path) -> bool {
-        self.may_write(path) || self.read.iter().any(|root| path.starts_with(root))
+        self.root_of(path, false).is_some() || self.name_of(path).is_some() || self.unit_of(path, false).is_some()
     }
 
-    /// `path` is absolute and has no symlink in it.
     pub fn may_write(&self, path: &Path) -> bool {
-        self.write.iter().any(|root| path.starts_with(root))
+        self.root_of(path, true).is_some() || self.unit_of(path, true).is_some()
+    }
+
+    pub(crate) fn standing(&self, reach: &Outside) -> Standing {
+        let (path, writes) = (reach.path.as_path(), reach.writes());
+        let subject = if reach.changes_name() { path.parent().unwrap_or(path) } else { path };
+        let is_listing = reach.is_directory && !writes;
+        if self.root_of(subject, writes).is_some() || is_listing && self.leads_to_a_grant(path) {
+            return Standing::Granted;
+        }
+        let settings = self.settings.iter().find(|file| file.hides_tokens && file.path == path);
+        match self.name_of(path).filter(|_| !writes) {
+            _ if settings.is_some() && reach.kind == Kind::Read => Standing::Served,
+            Some(_) if self.rules.cover(path, false).is_some() => Standing::Granted,
+            Some(name) if name == path && reach.kind == Kind::Read => Standing::Served,
+            _ if self.unit_of(path, writes).is_some() && !self.is_closed(reach) => Standing::Granted,
+            _ => Standing::Outside,
+        }
+    }
+
+    /// Takes a place into the inner ring, less the closed places in it.
+    pub(crate) fn open(&self, unit: PathBuf, writes: bool) {
+        self.closed_inodes();
+        let mut opened = lock(&self.opened);
+        if !opened.iter().any(|(known, may_write)| *known == unit && *may_write == writes) {
+            opened.push((unit, writes));
+        }
+    }
+
+    /// The highest of `path` and its directories in which everything is granted, and will stay so.
+    pub(crate) fn widest(&self, path: &Path, writes: bool) -> Option<PathBuf> {
+        // A settings file that held no token is granted as the file that it was.
+        let is_granted =
+            |name: &&Path| self.rules.cover(name, false).is_some_and(|at| at == *name || !self.shuts(name));
+        if let Some(root) = self.root_of(path, writes).or(self.name_of(path).filter(|name| !writes && is_granted(name)))
+        {
+            return Some(root.to_owned());
+        }
+        let unit = self.unit_of(path, writes)?;
+        let holes = || self.closed.iter().chain(self.read_only().filter(|root| writes && **root != unit));
+        let is_whole = |top: &&Path| is_within(top, &unit) && !holes().any(|hole| is_within(hole, top));
+        path.ancestors().take_while(is_whole).last().map(Path::to_owned)
+    }
+
+    /// The roots that exist or may come to, each with whether it may be written.
+    pub(crate) fn roots(&self) -> impl Iterator<Item = (&Path, bool)> {
+        let readable = self.read_only().map(|root| (root.as_path(), false));
+        readable.chain(self.write.iter().map(|root| (root.as_path(), true)))
+    }
+
+    /// The place of a rule by which Landlock allows a path. What it refuses, nobody can grant during this run.
+    pub(crate) fn landlock_cover(&self, path: &Path, writes: bool) -> Option<&Path> {
+        self.rules.cover(path, writes)
+    }
+
+    pub(crate) fn is_closed(&self, reach: &Outside) -> bool {
+        self.shuts(&reach.path) || reach.shared_inode.is_some_and(|inode| self.closed_inodes().contains(&inode))
+    }
+
+    /// Whether a path is a closed place or lies in one.
+    pub(crate) fn shuts(&self, path: &Path) -> bool {
+        self.closed.iter().any(|place| is_within(path, place))
+    }
+
+    /// Whether moving or replacing a path would take a closed place along.
+    pub(crate) fn holds_closed(&self, path: &Path) -> bool {
+        self.root_of(path, true).is_none() && self.closed.iter().any(|place| is_within(place, path))
+    }
+
+    /// Whether a file with several names could be a closed one, under this granted place.
+    pub(crate) fn doubts_links(&self, place: &Path) -> bool {
+        self.root_of(place, false).is_none() && self.closed_inodes.get().is_some_and(|inodes| !inodes.is_empty())
+    }
+
+    /// The deepest root around a path that is granted only for reading. It holds programs or settings that count outside,
+    /// so a yes to write somewhere above it stops there.
+    pub(crate) fn read_only_root(&self, path: &Path) -> Option<&Path> {
+        let roots = self.read_only().filter(|root| is_within(path, root));
+        roots.max_by_key(|root| root.as_os_str().len()).map(PathBuf::as_path)
+    }
+
+    /// What the sandbox gets of a [served](Standing::Served) file. None if, as it is now, it can have the file itself.
+    /// Landlock must not apply to the calling thread.
+    pub(crate) fn content(&self, path: &Path) -> io::Result<Option<Vec<u8>>> {
+        let masked = self.settings.iter().find(|file| file.hides_tokens && file.path == path);
+        if self.rules.cover(path, false).is_some() && !masked.is_some_and(SettingsFile::holds_token) {
+            return Ok(None);
+        }
+        masked.unwrap_or(&SettingsFile::whole(path.into())).content().map(Some)
+    }
+
+    pub(crate) fn hidden(&self) -> &[PathBuf] {
+        &self.hidden
+    }
+
+    pub(crate) fn is_watched(&self) -> bool {
+        self.is_watched
     }
 
     /// Leaves the calling thread, and those that it starts, with no more access to files than the sandbox has.
@@ -74,12 +224,62 @@ impl Floor {
     }
 
     pub(super) fn ruleset(&self) -> BorrowedFd<'_> {
-        self.ruleset.as_fd()
+        self.rules.descriptor()
+    }
+
+    fn read_only(&self) -> impl Iterator<Item = &PathBuf> {
+        self.read.iter().chain(&self.names)
+    }
+
+    fn root_of(&self, path: &Path, writes: bool) -> Option<&Path> {
+        let mut roots = self.read.iter().filter(|_| !writes).chain(&self.write);
+        roots.find(|root| is_within(path, root)).map(PathBuf::as_path)
+    }
+
+    fn name_of(&self, path: &Path) -> Option<&Path> {
+        self.names.iter().find(|name| is_within(path, name)).map(PathBuf::as_path)
+    }
+
+    fn unit_of(&self, path: &Path, writes: bool) -> Option<PathBuf> {
+        let opened = lock(&self.opened);
+        let is_writable = |unit: &Path| self.read_only_root(path).is_none_or(|root| is_within(unit, root));
+        let mut units = opened.iter().filter(|(unit, _)| is_within(path, unit) && !self.shuts(path));
+        units.find(|(unit, may_write)| !writes || *may_write && is_writable(unit)).map(|(unit, _)| unit.clone())
+    }
+
+    /// Programs list each directory above their own.
+    fn leads_to_a_grant(&self, directory: &Path) -> bool {
+        let is_below = |place: &Path| place != directory && is_within(place, directory);
+        let is_above =
+            self.roots().any(|(root, _)| is_below(root)) || lock(&self.opened).iter().any(|it| is_below(&it.0));
+        is_above && !self.shuts(directory)
+    }
+
+    fn closed_inodes(&self) -> &HashSet<(u64, u64)> {
+        self.closed_inodes.get_or_init(|| self.closed.iter().flat_map(|place| shared_inodes(place)).collect())
     }
 }
 
-fn resolve(roots: &[impl AsRef<Path>]) -> Vec<PathBuf> {
-    roots.iter().filter_map(|root| fs::canonicalize(root).ok()).collect()
+/// As [`Path::starts_with`], for paths that are resolved. Each open of a seccomp sandbox asks this of many roots.
+pub(super) fn is_within(path: &Path, top: &Path) -> bool {
+    let (path, top) = (path.as_os_str().as_bytes(), top.as_os_str().as_bytes());
+    path.strip_prefix(top).is_some_and(|rest| matches!(rest.first(), None | Some(b'/')) || top == b"/")
+}
+
+fn shared_inodes(place: &Path) -> Vec<(u64, u64)> {
+    let (mut paths, mut inodes) = (vec![place.to_owned()], Vec::new());
+    for next in 0..LINK_SEARCH_LIMIT {
+        let Some(path) = paths.get(next) else { break };
+        match path.symlink_metadata() {
+            Ok(file) if file.is_dir() => {
+                let entries = fs::read_dir(path).into_iter().flatten().flatten();
+                paths.extend(entries.take(LINK_SEARCH_LIMIT.saturating_sub(paths.len())).map(|entry| entry.path()));
+            }
+            Ok(file) if file.nlink() > 1 => inodes.push((file.dev(), file.ino())),
+            _ => {}
+        }
+    }
+    inodes
 }
 
 /// What `/dev/stdout` and its like lead to, and how it is open. A pipe or a socket has no path and needs no rule; a
@@ -88,26 +288,6 @@ fn file_behind(stream: BorrowedFd<'_>) -> Option<(PathBuf, OFlag)> {
     let path: PathBuf = fs::canonicalize(format!("/proc/self/fd/{}", stream.as_raw_fd())).ok()?;
     let mode: OFlag = OFlag::from_bits_retain(fcntl(stream, FcntlArg::F_GETFL).ok()?) & OFlag::O_ACCMODE;
     (!stream.is_terminal() && !path.is_dir()).then_some((path, mode))
-}
-
-fn build_ruleset(read: &[PathBuf], write: &[PathBuf]) -> Result<OwnedFd> {
-    let abi: ABI = ABI::from(landlock_abi()?.min(NEWEST_ABI).cast_signed());
-    // We ask for exactly what this ABI has, so anything less is an error and not a weaker sandbox.
-    let mut ruleset: Ruleset =
-        Ruleset::default().set_compatibility(CompatLevel::HardRequirement).handle_access(AccessFs::from_all(abi))?;
-    if Scope::from_all(abi).contains(Scope::Signal) {
-        ruleset = ruleset.scope(Scope::Signal)?;
-    }
-    let mut ruleset: RulesetCreated = ruleset.create()?;
-    let writing: BitFlags<AccessFs> = AccessFs::from_all(abi) & !(AccessFs::MakeChar | AccessFs::MakeBlock);
-    for (roots, access) in [(read, AccessFs::from_read(abi)), (write, writing)] {
-        for root in roots {
-            let access: BitFlags<AccessFs> = if root.is_dir() { access } else { access & AccessFs::from_file(abi) };
-            let rule: PathBeneath<PathFd> = PathBeneath::new(PathFd::new(root)?, access);
-            ruleset = ruleset.add_rule(rule).with_context(|| format!("cannot grant {}", Escaped::new(root)))?;
-        }
-    }
-    Option::from(ruleset).context("Landlock made no ruleset")
 }
 
 #[cfg(test)]

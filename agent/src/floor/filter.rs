@@ -12,17 +12,30 @@ use seccompiler::{
 use super::refusals::{self, NEWEST_CALL, Refusal, Test, UNASSIGNED};
 
 const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
+const ALLOW: sock_filter = statement(BPF_RET, libc::SECCOMP_RET_ALLOW);
 
 /// One program and not one for each errno: the kernel compiles each filter, and runs them all on a call that any of them
 /// must look into.
 pub fn compile() -> Result<Vec<sock_filter>> {
+    Ok([refusing(|_| true, None)?, vec![ALLOW]].concat())
+}
+
+/// The same in two filters: `traps` with the named refusals put before them, for a listener to answer, and the rest. If
+/// the listener has gone, its calls fail too.
+pub fn compile_around(traps: &[sock_filter]) -> Result<(Vec<sock_filter>, Vec<sock_filter>)> {
+    let named = refusing(Refusal::is_named, Some(libc::SECCOMP_RET_USER_NOTIF))?;
+    let silent = refusing(|refusal| !refusal.is_named(), None)?;
+    Ok(([&named, traps, &[ALLOW]].concat(), [silent, vec![ALLOW]].concat()))
+}
+
+/// Goes on past its end if it refuses nothing. `action` stands in for each errno.
+fn refusing(is_wanted: fn(&Refusal) -> bool, action: Option<u32>) -> Result<Vec<sock_filter>> {
     let mut program: Vec<sock_filter> = known_calls_only().to_vec();
-    for refusal in refusals::all() {
+    for refusal in refusals::all().into_iter().filter(is_wanted) {
         let part: BpfProgram =
             compile_one(&refusal).with_context(|| format!("cannot refuse {} ({})", refusal.what, refusal.reason))?;
-        program.extend(falling_through(&part));
+        program.extend(falling_through(&part, action));
     }
-    program.push(statement(BPF_RET, libc::SECCOMP_RET_ALLOW));
     Ok(program)
 }
 
@@ -40,18 +53,18 @@ fn known_calls_only() -> [sock_filter; 7] {
     ]
 }
 
-fn statement(code: u32, k: u32) -> sock_filter {
+const fn statement(code: u32, k: u32) -> sock_filter {
     sock_filter { code: code as u16, jt: 0, jf: 0, k }
 }
 
 /// Where `part` would allow the call, goes on to whatever follows it.
-fn falling_through(part: &BpfProgram) -> impl Iterator<Item = sock_filter> {
-    part.iter().zip((0..part.len() as u32).rev()).map(|(instruction, remaining)| {
+fn falling_through(part: &BpfProgram, action: Option<u32>) -> impl Iterator<Item = sock_filter> {
+    part.iter().zip((0..part.len() as u32).rev()).map(move |(instruction, remaining)| {
         let seccompiler::sock_filter { code, jt, jf, k } = *instruction;
         if (u32::from(code), k) == (BPF_RET, libc::SECCOMP_RET_ALLOW) {
             statement(BPF_JMP | BPF_JA, remaining)
         } else {
-            sock_filter { code, jt, jf, k }
+            sock_filter { code, jt, jf, k: action.filter(|_| u32::from(code) == BPF_RET).unwrap_or(k) }
         }
     })
 }

@@ -59,12 +59,21 @@ pub enum Exit {
 impl Launch {
     /// Starts the command under the floor and under `traps`, a filter that notifies, and stops it just before its exec.
     pub fn spawn(&self, traps: Option<&[libc::sock_filter]>) -> Result<Paused> {
+        self.spawn_under(traps, &filter::compile()?)
+    }
+
+    /// The same, where the listener also gets the calls that are refused [by name](super::named_refusal).
+    pub(crate) fn spawn_naming(&self, traps: &[libc::sock_filter]) -> Result<Paused> {
+        let (traps, filter) = filter::compile_around(traps)?;
+        self.spawn_under(Some(&traps), &filter)
+    }
+
+    fn spawn_under(&self, traps: Option<&[libc::sock_filter]>, filter: &[libc::sock_filter]) -> Result<Paused> {
         // Other threads may hold the allocator's locks at the fork, so everything is built first.
         let text = |parts: &[&OsStr]| CString::new(parts.join(OsStr::new("=")).as_bytes());
         let argv: Vec<CString> = self.argv.iter().map(|word| text(&[word])).collect::<Result<_, _>>()?;
         let env: Vec<CString> = self.env.iter().map(|(name, value)| text(&[name, value])).collect::<Result<_, _>>()?;
         let path: Option<CString> = self.find_program().map(|path| text(&[path.as_os_str()])).transpose()?;
-        let filter: Vec<libc::sock_filter> = filter::compile()?;
         let (orders, keeper_end): (UnixStream, UnixStream) = UnixStream::pair()?;
         let (reports, command_end): (UnixStream, UnixStream) = UnixStream::pair()?;
         let command: Command<'_> = Command {
@@ -72,7 +81,7 @@ impl Launch {
             ruleset: self.floor.ruleset(),
             terminal: self.terminal.as_ref(),
             traps,
-            filter: &filter,
+            filter,
             channel: command_end.as_fd(),
         };
 

@@ -2,17 +2,23 @@
 //! privileges, and limits. [`Launch::spawn`] puts them together.
 
 mod cgroup;
+mod copies;
 mod files;
 mod filter;
 mod launch;
 mod orphans;
 mod refusals;
+mod ruleset;
 mod suspend;
 
 pub use cgroup::DelegatedCgroup;
-pub use files::{Floor, landlock_abi};
+pub(crate) use copies::Copies;
+pub use files::Floor;
+pub(crate) use files::{Beyond, Standing};
 pub use launch::{Exit, Killer, Launch, Paused, Running};
 pub use orphans::children;
+pub(crate) use refusals::{Refusal, named_refusal};
+pub use ruleset::landlock_abi;
 pub(crate) use suspend::Suspension;
 pub use syshold_sys::{
     cgroup::{Limits, cgroup2_mount},

@@ -1,7 +1,7 @@
 //! The system calls that no sandbox may make, each with its errno and its reason. `docs/floor.md` lists them, and a test
 //! keeps the two the same.
 
-use std::ops::Range;
+use std::{ops::Range, sync::LazyLock};
 
 use libc::*;
 use nix::errno::Errno;
@@ -64,6 +64,33 @@ const BLOCK_IOCTLS: [Ioctl; 4] = [
     0x4030_5839, // FS_IOC_ZERO_RANGE
     0xc028_660f, // EXT4_IOC_MOVE_EXT
 ];
+
+impl Refusal {
+    /// Whether a gate hears of it and says so. The others are what programs try and then do without: to them these
+    /// errors mean a kernel that lacks the feature.
+    pub fn is_named(&self) -> bool {
+        !matches!(self.errno, Errno::ENOSYS | Errno::EOPNOTSUPP | Errno::ENOPROTOOPT)
+    }
+}
+
+impl Test {
+    fn passes(self, arguments: [u64; 6]) -> bool {
+        let low = |index: u8| arguments[usize::from(index)] as c_int;
+        match self {
+            Is(index, value) => low(index) == value,
+            IsNot(index, value) => low(index) != value,
+            Has(index, mask, value) => low(index) & mask == value,
+            NotNull(index) => arguments[usize::from(index)] != 0,
+        }
+    }
+}
+
+/// The refusal for which the filter has sent a call to a gate, if it was for one.
+pub fn named_refusal(number: c_long, arguments: [u64; 6]) -> Option<&'static Refusal> {
+    static NAMED: LazyLock<Vec<Refusal>> = LazyLock::new(|| all().into_iter().filter(Refusal::is_named).collect());
+    let applies = |(call, tests): &Case| *call == number && tests.iter().all(|test| test.passes(arguments));
+    NAMED.iter().find(|refusal| refusal.cases.iter().any(applies))
+}
 
 pub fn all() -> Vec<Refusal> {
     [ways_round_the_gates(), sockets(), ways_out(), kernel_surface()].into_iter().flatten().collect()
@@ -137,7 +164,7 @@ fn sockets() -> Vec<Refusal> {
     let other_types = [SOCK_RAW, SOCK_RDM, SOCK_SEQPACKET, SOCK_DCCP, SOCKET_PACKET]
         .into_iter()
         .flat_map(|kind| internet(vec![Has(1, SOCKET_TYPE_MASK, kind)]));
-    let other_protocols = internet(none_of(2, &[0, IPPROTO_TCP, IPPROTO_UDP]));
+    let other_protocols = internet(none_of(2, &[0, IPPROTO_TCP, IPPROTO_UDP, IPPROTO_MPTCP]));
     let other_netlink: Vec<Test> = vec![Is(0, AF_NETLINK), IsNot(2, NETLINK_ROUTE)];
     let option = |level: c_int, name: c_int| (SYS_setsockopt, vec![Is(1, level), Is(2, name)]);
     vec![
@@ -153,8 +180,14 @@ fn sockets() -> Vec<Refusal> {
         Refusal {
             what: "IP sockets that are not TCP or UDP; netlink that is not routing",
             errno: Errno::EPROTONOSUPPORT,
-            reason: "SCTP, MPTCP, ping and raw sockets reach addresses that no gate has seen.",
+            reason: "SCTP, ping and raw sockets reach addresses that no gate has seen.",
             cases: other_types.chain(other_protocols).chain([other_netlink]).map(|tests| (SYS_socket, tests)).collect(),
+        },
+        Refusal {
+            what: "MPTCP",
+            errno: Errno::ENOPROTOOPT,
+            reason: "It reaches addresses that no gate has seen. Programs fall back on TCP.",
+            cases: internet(vec![Is(2, IPPROTO_MPTCP)]).map(|tests| (SYS_socket, tests)).into(),
         },
         Refusal {
             what: "IPv6 routing headers, `TCP_ULP`",

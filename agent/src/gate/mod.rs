@@ -8,12 +8,13 @@
 //! forgotten when a step begins.
 
 pub mod ebpf;
+mod forbidden;
 pub mod seccomp;
 mod stderr;
 
 use std::{os::fd::BorrowedFd, sync::Arc};
 
-pub(crate) use stderr::tell_caller;
+pub(crate) use stderr::{Captured, tell_caller};
 
 use crate::floor::Running;
 pub use crate::released::gate::*;

@@ -22,19 +22,27 @@ use syshold_sys::process;
 use super::Gate;
 use crate::call::Request;
 
-/// Writes a line there, if the call still waits: only then is the pid sure to be its caller's. It never blocks.
+/// Writes a line there. It never blocks.
 pub fn tell_caller(gate: &dyn Gate, request: &Request, line: &str) {
-    if let Some(stderr) = Captured::of(request.actor.pid).filter(|_| gate.is_waiting(request.id)) {
-        stderr.say(line);
-    }
+    Captured::of_caller(gate, request).into_iter().for_each(|stderr| stderr.say(line));
 }
 
 /// The write end of a pipe, or a socket, that the process itself could write to.
-struct Captured(File);
+pub struct Captured(File);
 
 impl Captured {
+    /// Only while the call waits is the pid sure to be its caller's.
+    pub fn of_caller(gate: &dyn Gate, request: &Request) -> Option<Self> {
+        Self::of(request.actor.pid).filter(|_| gate.is_waiting(request.id))
+    }
+
+    /// The same for all the processes that share it.
+    pub fn inode(&self) -> u64 {
+        self.0.metadata().map_or(0, |stream| stream.ino())
+    }
+
     /// None if it is our own stderr, or a file, where a line of ours could spoil somebody's output.
-    fn of(pid: u32) -> Option<Self> {
+    pub fn of(pid: u32) -> Option<Self> {
         let copy: OwnedFd = process::copy_descriptor(Pid::from_raw(pid.cast_signed()), libc::STDERR_FILENO).ok()?;
         let mode: OFlag = OFlag::from_bits_retain(fcntl(&copy, FcntlArg::F_GETFL).ok()?);
         let stream: File = copy.into();
@@ -51,7 +59,7 @@ impl Captured {
     }
 
     /// What does not fit is dropped.
-    fn say(mut self, line: &str) {
+    pub fn say(mut self, line: &str) {
         let line: String = format!("{line}\n");
         let flags: MsgFlags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
         if socket::send(self.0.as_raw_fd(), line.as_bytes(), flags) == Err(nix::Error::ENOTSOCK) {

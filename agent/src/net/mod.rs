@@ -17,7 +17,6 @@ mod unix;
 use std::{
     io,
     net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket},
-    path::PathBuf,
     sync::Arc,
 };
 
@@ -33,7 +32,6 @@ use crate::{
     action::{Action, Facts, Kind, Lineage, Ruling, Target, Tier},
     call::{Peer, Permit, Protocol},
     policy::Policy,
-    text::Escaped,
 };
 use listeners::{Listener, Sockets};
 use names::Names;
@@ -61,8 +59,6 @@ pub struct Network {
     /// Keeps a UDP port closed.
     dead_end: Option<UdpSocket>,
     notes: Vec<String>,
-    /// Notes that matter only to a sandbox which connects to a name.
-    advice: Vec<String>,
 }
 
 /// Who makes a call, and what the sandbox has done before.
@@ -78,12 +74,7 @@ pub struct Origin<'a> {
 impl Network {
     pub fn new(policy: Arc<Policy>) -> Self {
         let (names, sockets): (Arc<Names>, Sockets) = Default::default();
-        let advise = |file: &PathBuf| {
-            let file: Escaped<'_> = Escaped::new(file);
-            format!("{file} holds a credential, so its mirror is not used unless a policy lists it in `files.read`")
-        };
-        let advice: Vec<String> = policy.withheld_mirror_files().map(advise).collect();
-        Self { policy, names, sockets, resolver: None, dead_end: None, notes: Vec::new(), advice }
+        Self { policy, names, sockets, resolver: None, dead_end: None, notes: Vec::new() }
     }
 
     /// A connect, or a send that names an address.
@@ -153,7 +144,6 @@ impl Network {
                 let is_v4: bool = given.ip().to_canonical().is_ipv4();
                 return if is_v4 { self.dead_end(given) } else { Ok(Route::Refuse(Errno::ENETUNREACH)) };
             } else if port != DNS_PORT {
-                self.notes.append(&mut self.advice);
                 return Ok(Route::Gated(connection(Target::Host { name, port }, origin.history), Permit::default()));
             }
         } else if names::is_placeholder(given.ip()) && port != DNS_PORT {

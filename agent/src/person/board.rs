@@ -1,11 +1,21 @@
 //! The pending holds, shared by every way of answering them. Whoever takes a hold down first has the only say.
 
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::{
+    collections::HashMap,
+    sync::{Mutex, MutexGuard, OnceLock, PoisonError},
+};
 
-use super::{Answer, Hold, HoldId, Status, control::Pausable};
+use anyhow::{Result, ensure};
+
+use super::{Answer, Hold, HoldId, Scope, Status, control::Pausable};
+use crate::sync::lock;
+
+/// Sees to it that a yes of this scope will be kept, or fails and says why it cannot be. It may have something to show.
+pub type Commitment = Box<dyn Fn(Scope) -> Result<Option<String>> + Send>;
 
 pub struct Board {
     holds: Mutex<Vec<Hold>>,
+    commitments: Mutex<HashMap<HoldId, Commitment>>,
     status: Mutex<Status>,
     on_answer: Box<dyn Fn(HoldId, Answer) + Send + Sync>,
     pausable: OnceLock<Box<dyn Pausable>>,
@@ -15,6 +25,7 @@ impl Board {
     pub fn new(on_answer: impl Fn(HoldId, Answer) + Send + Sync + 'static) -> Self {
         Self {
             holds: Mutex::default(),
+            commitments: Mutex::default(),
             status: Mutex::default(),
             on_answer: Box::new(on_answer),
             pausable: OnceLock::new(),
@@ -39,8 +50,24 @@ impl Board {
         self.status.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Call it before the hold is posted.
+    pub fn set_commitment(&self, id: HoldId, commitment: Commitment) {
+        lock(&self.commitments).insert(id, commitment);
+    }
+
+    /// Call it before an answer is confirmed. After an error the hold still waits.
+    pub fn commit(&self, id: HoldId, answer: &Answer) -> Result<Option<String>> {
+        let &Answer::Approve(scope) = answer else { return Ok(None) };
+        if let Some(commitment) = lock(&self.commitments).get(&id) {
+            return commitment(scope);
+        }
+        ensure!(scope != Scope::Rule || self.holds().iter().all(|hold| hold.id != id), "no rule can answer this hold");
+        Ok(None)
+    }
+
     /// Whether the hold was there.
     pub fn withdraw(&self, id: HoldId) -> bool {
+        lock(&self.commitments).remove(&id);
         self.holds().extract_if(.., |hold| hold.id == id).count() > 0
     }
 

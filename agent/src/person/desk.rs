@@ -3,18 +3,19 @@
 use std::{
     io::{self, IsTerminal, Write},
     sync::{
-        Arc,
+        Arc, Condvar, Mutex,
         atomic::{AtomicUsize, Ordering},
         mpsc::{self, Receiver, SyncSender},
     },
     thread::{self, JoinHandle},
+    time::Duration,
 };
 
 use anyhow::{Context, Result};
 
 use super::{
     Answer, Hold, HoldId, Status,
-    board::Board,
+    board::{Board, Commitment},
     control::{Pausable, Server},
     notify::Notifier,
     relay,
@@ -22,10 +23,12 @@ use super::{
 use crate::{
     floor::Terminal,
     state::{Dirs, SandboxId},
+    sync::lock,
 };
 
 /// Lines that may wait for a slow reader of stderr. Further ones are counted and dropped.
 const QUEUED_LINES: usize = 1024;
+const LINE_PATIENCE: Duration = Duration::from_millis(50);
 
 /// Drop it after the sandbox has died: that shows the last output and gives the terminal back.
 #[deprecated = "internal to syshold"]
@@ -38,8 +41,12 @@ pub struct Desk {
     dropped_lines: AtomicUsize,
     /// Writes the lines when the relay does not.
     printer: Option<JoinHandle<()>>,
+    backlog: Arc<Backlog>,
     _server: Server,
 }
+
+/// How many lines the printer has yet to write, and its signal that it has written one.
+type Backlog = (Mutex<usize>, Condvar);
 
 impl Desk {
     /// Starts listening for answers and, if stdio has a terminal, makes the sandbox's pty. With `prompt`, holds are also
@@ -57,10 +64,23 @@ impl Desk {
         let (relayed, printed) = if io::stderr().is_terminal() { (Some(queue), None) } else { (None, Some(queue)) };
         let (relay, terminal) =
             relay::start(Arc::clone(&board), prompt, relayed).context("cannot make the sandbox's terminal")?.unzip();
-        let printer: Option<JoinHandle<()>> =
-            printed.map(|queue| thread::Builder::new().name("stderr".into()).spawn(|| print(queue))).transpose()?;
+        let backlog = Arc::<Backlog>::default();
+        let start = |(queue, backlog): (_, Arc<Backlog>)| {
+            thread::Builder::new().name("stderr".into()).spawn(move || print(queue, &backlog))
+        };
+        let printer = printed.zip(Some(Arc::clone(&backlog))).map(start).transpose()?;
         let dropped_lines: AtomicUsize = AtomicUsize::new(0);
-        Ok(Self { board, notifier: None, terminal, relay, lines: Some(lines), dropped_lines, printer, _server: server })
+        Ok(Self {
+            board,
+            notifier: None,
+            terminal,
+            relay,
+            lines: Some(lines),
+            dropped_lines,
+            printer,
+            backlog,
+            _server: server,
+        })
     }
 
     /// Has this command run for each hold, with the hold as JSON on its stdin. An empty one does nothing.
@@ -86,6 +106,11 @@ impl Desk {
         self.terminal.take()
     }
 
+    pub(crate) fn post_with(&self, hold: Hold, commitment: Commitment) {
+        self.board.set_commitment(hold.id, commitment);
+        self.post(hold);
+    }
+
     pub fn post(&self, hold: Hold) {
         // On the board first, so that a notify command can answer at once.
         let id: HoldId = hold.id;
@@ -106,10 +131,16 @@ impl Desk {
         change(&mut self.board.status());
     }
 
-    /// Writes a line on stderr, soon. Never blocks.
+    /// Writes a line on stderr, soon. It waits a moment for that, so that a refused program's own complaint does not
+    /// land around the line, but never for a reader that has fallen behind.
     pub fn say(&self, line: &str) {
+        let (unwritten, written) = &*self.backlog;
+        let mut unwritten = lock(unwritten);
         if self.lines.as_ref().is_some_and(|lines| lines.try_send(line.to_owned()).is_err()) {
             self.dropped_lines.fetch_add(1, Ordering::Relaxed);
+        } else if self.printer.is_some() {
+            *unwritten += 1;
+            drop(written.wait_timeout_while(unwritten, LINE_PATIENCE, |unwritten| *unwritten == 1));
         }
         self.wake();
     }
@@ -134,9 +165,12 @@ impl Drop for Desk {
     }
 }
 
-fn print(queue: Receiver<String>) {
+fn print(queue: Receiver<String>, (unwritten, written): &Backlog) {
     for line in queue {
         // One write, so that the sandbox's own output cannot land inside the line.
         let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+        let mut unwritten = lock(unwritten);
+        *unwritten = unwritten.saturating_sub(1);
+        written.notify_one();
     }
 }

@@ -82,6 +82,24 @@ pub enum Scope {
     Sandbox,
     /// The same action in this workspace, in later runs too
     Always,
+    /// Also add a rule for it to your policy
+    Rule,
+}
+
+impl Hold {
+    /// How the lines of `details` begin that say what these answers are bound to.
+    pub(crate) const REMEMBERED: &str = "[s] [a] ";
+    pub(crate) const RULE: &str = "[r] ";
+
+    /// Whether such an answer would be kept.
+    pub fn offers(&self, scope: Scope) -> bool {
+        let has_line = |start: &str| self.details.iter().any(|line| line.starts_with(start));
+        match scope {
+            Scope::Once => true,
+            Scope::Sandbox | Scope::Always => has_line(Self::REMEMBERED),
+            Scope::Rule => has_line(Self::RULE),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -108,7 +126,8 @@ impl fmt::Display for Answer {
         match self {
             Self::Approve(Scope::Once) => write!(formatter, "allowed once"),
             Self::Approve(Scope::Sandbox) => write!(formatter, "allowed for this sandbox"),
-            Self::Approve(Scope::Always) => write!(formatter, "allowed from now on"),
+            Self::Approve(Scope::Always) => write!(formatter, "allowed here for 30 days"),
+            Self::Approve(Scope::Rule) => write!(formatter, "allowed, and made a rule"),
             Self::Next(count) => write!(formatter, "allowed, with the next {count}"),
             Self::Deny { .. } => write!(formatter, "denied"),
             Self::Stop => write!(formatter, "denied, and the sandbox stopped"),

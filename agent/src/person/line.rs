@@ -16,10 +16,11 @@ pub const LONGEST_LINE: usize = 1000;
 pub const GAP: Duration = Duration::from_millis(300);
 
 /// What to type, and what it does.
-pub const CHOICES: [(&str, &str); 7] = [
+pub const CHOICES: [(&str, &str); 8] = [
     ("y", "yes"),
     ("s", "yes for this sandbox"),
     ("a", "always"),
+    ("r", "make it a rule"),
     ("y N", "yes, and to the next N"),
     ("n", "no"),
     ("n TEXT", "no, and tell the agent why"),
@@ -34,6 +35,7 @@ pub fn parse(line: &str) -> Option<Answer> {
         ("y" | "yes", count) => count.parse().ok().filter(|&count| count > 0).map(Answer::Next),
         ("s" | "sandbox", "") => Some(Answer::Approve(Scope::Sandbox)),
         ("a" | "always", "") => Some(Answer::Approve(Scope::Always)),
+        ("r" | "rule", "") => Some(Answer::Approve(Scope::Rule)),
         ("n" | "no", "") => Some(Answer::NO),
         ("n" | "no", message) => Some(Answer::Deny { message: Some(message.to_owned()) }),
         ("stop", "") => Some(Answer::Stop),
@@ -98,9 +100,13 @@ mod tests {
     #[test]
     fn every_choice_can_be_typed() {
         let keys: String = CHOICES.iter().map(|(keys, _)| keys.replace('N', "3") + "\r").collect();
-        let [once, sandbox, always] = [Scope::Once, Scope::Sandbox, Scope::Always].map(Answer::Approve);
+        let [once, sandbox, always, rule] =
+            [Scope::Once, Scope::Sandbox, Scope::Always, Scope::Rule].map(Answer::Approve);
         let with_message = Answer::Deny { message: Some("TEXT".into()) };
-        assert_eq!(typed(&keys), [once, sandbox, always, Answer::Next(3), Answer::NO, with_message, Answer::Stop]);
+        assert_eq!(
+            typed(&keys),
+            [once, sandbox, always, rule, Answer::Next(3), Answer::NO, with_message, Answer::Stop]
+        );
     }
 
     #[test]

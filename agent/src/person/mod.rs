@@ -19,6 +19,7 @@ mod tty;
 pub mod watch;
 
 #[doc(hidden)]
+pub(crate) use board::Commitment;
 pub use desk::Desk;
 pub use hold::{Answer, Hold, HoldId, Scope};
 pub use status::{Budget, Status};

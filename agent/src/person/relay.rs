@@ -17,7 +17,7 @@ use nix::{
 };
 
 use super::{
-    Hold, HoldId,
+    Answer, Hold, HoldId,
     board::Board,
     line::{self, Editor, GAP, INTERRUPT},
     pty::Pty,
@@ -223,7 +223,8 @@ impl Relay {
     fn edit_answer(&mut self, keys: &[u8]) -> nix::Result<()> {
         let Some(question) = &mut self.asking else { return Ok(()) };
         for typed in keys.iter().filter_map(|&key| question.editor.feed(key)) {
-            let Some(answer) = line::parse(&typed) else {
+            let is_kept = |answer: &Answer| self.board.commit(question.id, answer).is_ok();
+            let Some(answer) = line::parse(&typed).filter(is_kept) else {
                 question.is_retry = true;
                 continue;
             };

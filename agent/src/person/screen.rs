@@ -5,8 +5,8 @@ use std::fmt::Write;
 use nix::pty::Winsize;
 
 use super::{
-    Hold,
-    line::CHOICES,
+    Answer, Hold,
+    line::{self, CHOICES},
     prompt::{self, Row, Tone},
 };
 use crate::text::Escaped;
@@ -111,7 +111,7 @@ pub fn card(hold: &Hold, others: usize, size: &Winsize) -> String {
         |(tone, text): Row, most: usize| prompt::fold(&text, width, most).into_iter().map(move |line| (tone, line));
     let head: Vec<Row> = folded((Tone::Strong, prompt::headline(hold)), HEADLINE_LINES).collect();
     let mut body: Vec<Row> = prompt::describe(hold).into_iter().flat_map(|row| folded(row, LINES_PER_ROW)).collect();
-    let menu: Vec<Row> = menu(width);
+    let menu: Vec<Row> = menu(hold, width);
     // Besides these there are the title, two blank lines and the answer's line.
     let fits: usize = height.saturating_sub(head.len() + menu.len() + 4).max(LEAST_BODY_LINES);
     if body.len() > fits {
@@ -128,10 +128,11 @@ pub fn card(hold: &Hold, others: usize, size: &Winsize) -> String {
     card
 }
 
-/// The choices, on as few lines as hold them.
-pub fn menu(width: usize) -> Vec<Row> {
+/// The choices that would be kept, on as few lines as hold them.
+pub fn menu(hold: &Hold, width: usize) -> Vec<Row> {
     let mut lines: Vec<String> = Vec::new();
-    for (keys, meaning) in CHOICES {
+    let is_offered = |keys: &str| !matches!(line::parse(keys), Some(Answer::Approve(scope)) if !hold.offers(scope));
+    for (keys, meaning) in CHOICES.into_iter().filter(|(keys, _)| is_offered(keys)) {
         let choice: String = format!("[{keys}] {meaning}");
         match lines.last_mut() {
             Some(line) if line.len() + 2 + choice.len() <= width => *line += &format!("  {choice}"),

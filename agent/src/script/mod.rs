@@ -171,8 +171,9 @@ impl Scripts {
         let is_main: bool = actor.argv.iter().any(|word| Path::new(word).file_name() == named.file_name());
         match content {
             Ok(bytes) => {
-                code.opaque =
-                    if is_shell { opaque::shell_evaluates(bytes) } else { is_main && opaque::evaluates(bytes) };
+                // What a script of the user's own evaluates is as much theirs as the system's scripts are the system's.
+                code.opaque = self.floor.may_write(&file.path)
+                    && if is_shell { opaque::shell_evaluates(bytes) } else { is_main && opaque::evaluates(bytes) };
                 self.keep(&code, bytes);
             }
             // No worse than code from a pipe, so it is opaque and no more.

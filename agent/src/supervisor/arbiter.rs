@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, VecDeque},
     path::PathBuf,
+    sync::Arc,
 };
 
 use anyhow::Result;
@@ -10,6 +11,7 @@ use anyhow::Result;
 use super::{
     case::{Case, Finding},
     judging::Judging,
+    offer::Offer,
     precedents::Precedents,
     reporter::{Question, Reporter},
 };
@@ -17,8 +19,10 @@ use crate::{
     action::{Decider, Judgement},
     audit::Claim,
     call::CallId,
-    person::{Answer, HoldId},
+    person::{Answer, HoldId, Scope},
+    policy::Policy,
     script::Scripts,
+    state::Dirs,
     text::Escaped,
 };
 
@@ -28,6 +32,8 @@ const MOST_WAITING: usize = 1024;
 pub struct Arbiter {
     precedents: Precedents,
     judging: Judging,
+    policy: Arc<Policy>,
+    dirs: Dirs,
     /// How many more holds a person has approved in advance.
     approved_ahead: u32,
     waiting: BTreeMap<CallId, Waiting>,
@@ -42,8 +48,16 @@ struct Waiting {
 }
 
 impl Arbiter {
-    pub fn new(precedents: Precedents, judging: Judging) -> Self {
-        Self { precedents, judging, approved_ahead: 0, waiting: BTreeMap::new(), decided: VecDeque::new() }
+    pub fn new(precedents: Precedents, judging: Judging, policy: Arc<Policy>, dirs: Dirs) -> Self {
+        Self {
+            precedents,
+            judging,
+            policy,
+            dirs,
+            approved_ahead: 0,
+            waiting: BTreeMap::new(),
+            decided: VecDeque::new(),
+        }
     }
 
     /// The finding, if it takes neither a model nor a person.
@@ -66,6 +80,10 @@ impl Arbiter {
         } else {
             self.ask(case, reporter);
         }
+    }
+
+    pub fn begin_step(&mut self) {
+        self.precedents.begin_step();
     }
 
     pub fn next_decided(&mut self) -> Option<(Case, Finding)> {
@@ -106,6 +124,12 @@ impl Arbiter {
         let finding: Finding = match answer {
             Answer::Approve(scope) => {
                 self.precedents.grant(&case, scope, reporter)?;
+                if let Some(Ok(draft)) =
+                    (scope == Scope::Rule).then(|| Offer::new(&case, &self.policy, &self.dirs).rule)
+                {
+                    reporter.note(format!("added a rule to {}", Escaped::new(&draft.file)))?;
+                    self.precedents.add_rule(draft);
+                }
                 Finding::allowed(Decider::Person)
             }
             Answer::Next(count) => {
@@ -146,13 +170,20 @@ impl Arbiter {
     fn ask(&mut self, case: Case, reporter: &Reporter) {
         if !reporter.is_attended() {
             self.answer(case, Finding::denied(Decider::Unattended));
-        } else if self.approved_ahead > 0 {
+        } else if self.is_approved_ahead(&case) {
             self.approved_ahead -= 1;
             self.answer(case, Finding::allowed(Decider::Person).saying("approved in advance"));
         } else {
-            let question = Some(reporter.post(case.main(), &case.lineage, case.details()));
+            let offer = Offer::new(&case, &self.policy, &self.dirs);
+            let details = case.details().into_iter().chain(offer.lines()).collect();
+            let question = Some(reporter.post(case.main(), &case.lineage, details, Some(offer.commitment(&self.dirs))));
             self.waiting.insert(case.id(), Waiting { case, question });
         }
+    }
+
+    /// A place outside is opened only by a person who has seen which.
+    fn is_approved_ahead(&self, case: &Case) -> bool {
+        self.approved_ahead > 0 && case.blocked.is_none()
     }
 
     /// Ends a question, for this call and for those with the same intent.
@@ -165,7 +196,7 @@ impl Arbiter {
     fn review(&mut self, reporter: &mut Reporter) -> Result<()> {
         for call in self.calls(|_| true) {
             let Waiting { case, question } = &self.waiting[&call];
-            let is_approved: bool = self.approved_ahead > 0 && question.is_some();
+            let is_approved: bool = self.is_approved_ahead(case) && question.is_some();
             let finding: Option<Finding> = self.precedents.settle(case, reporter)?;
             match ((finding.is_some() || is_approved).then(|| self.take(call, reporter)).flatten(), finding) {
                 (Some(case), Some(finding)) => self.decided.push_back((case, finding)),

@@ -12,7 +12,7 @@ use crate::{
     undo::Change,
 };
 
-use super::grants::Terms;
+use super::{grants::Terms, outside::Blocked};
 
 /// One of a call's actions, and what the policy says of it.
 #[derive(Clone, Debug)]
@@ -28,7 +28,8 @@ impl Ruled {
 
     /// Starting a program, loading a script and making a file lose nothing. The first two have records of their own.
     fn is_worth_a_record(&self) -> bool {
-        self.is_held() || !matches!(self.action.kind, Kind::Exec | Kind::Script | Kind::Create)
+        let is_change_outside = self.action.facts.contains(Facts::OUTSIDE) && self.action.kind == Kind::Create;
+        self.is_held() || is_change_outside || !matches!(self.action.kind, Kind::Exec | Kind::Script | Kind::Create)
     }
 }
 
@@ -50,6 +51,8 @@ pub struct Case {
     pub unsaveable: Option<String>,
     /// The name that it connects to has been looked up.
     pub is_resolved: bool,
+    /// Set if the case is only about whether the call may leave the floor. After a yes the call is looked at afresh.
+    pub blocked: Option<Blocked>,
 }
 
 impl Case {
@@ -66,6 +69,7 @@ impl Case {
             judgement: None,
             unsaveable: None,
             is_resolved: false,
+            blocked: None,
         };
         case.set_actions(actions);
         case
@@ -115,6 +119,7 @@ impl Case {
             format!("also {} {}: {}", action.kind, action.target, Escaped::new(&ruling.reason))
         });
         let mut lines: Vec<String> = others.chain(self.unsaveable.clone()).collect();
+        lines.extend(self.blocked.iter().map(Blocked::offer));
         lines.extend(self.judgement.iter().map(|judgement| format!("the judge: {}", judgement.reason)));
         lines.extend(self.loss.iter().flat_map(|loss| loss.lines()));
         lines.extend(self.code.iter().flat_map(|code| code.details.clone()));
@@ -124,6 +129,9 @@ impl Case {
 
     /// What a grant would have to cover.
     pub fn terms(&self) -> Option<Vec<Terms>> {
+        if let Some(Blocked { crossing, .. }) = &self.blocked {
+            return Some(vec![Terms::for_place(&crossing.unit, crossing.writes)]);
+        }
         self.held().map(|ruled| Terms::new(&ruled.action, &ruled.ruling.rule, &self.lineage)).collect()
     }
 

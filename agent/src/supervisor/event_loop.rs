@@ -1,5 +1,7 @@
 //! Takes each message to the part that it concerns, and carries out what the parts decide.
 
+mod floor;
+
 use std::{
     collections::BTreeMap,
     ffi::OsString,
@@ -21,6 +23,7 @@ use super::{
     limits::{Backlog, Limits},
     lineages::Lineages,
     pause::Lull,
+    refusals::Refusals,
     report,
     reporter::{Question, Reporter},
     signals,
@@ -31,7 +34,7 @@ use super::{
 use crate::{
     action::{Decider, Judgement, Kind, Outcome, Tier},
     call::{CallId, Event, Permit, Request, Verdict},
-    floor::Running,
+    floor::{Copies, Running},
     gate::{self, Gate, Tracker},
     hook::{Moment, Visit},
     net::Resolution,
@@ -53,6 +56,8 @@ pub struct Supervisor {
     pub limits: Limits,
     pub hooks: Hooks,
     pub reporter: Reporter,
+    pub refusals: Refusals,
+    pub copies: Copies,
     pub workers: Workers,
     /// Allowed connections whose name is being looked up.
     pub lookups: BTreeMap<CallId, (Case, Finding)>,
@@ -120,6 +125,7 @@ impl Supervisor {
             unfinished.extend(mem::take(&mut self.lookups).into_values());
             unfinished.iter().try_for_each(|(case, finding)| self.record(case, finding))?;
             self.lineages.flush();
+            self.refusals.take_count().map_or(Ok(()), |count| self.reporter.note(count))?;
             self.pass_on_notes()
         });
         let (log, tally) = self.reporter.close();
@@ -137,6 +143,7 @@ impl Supervisor {
             }
             self.disk.tick();
         }
+        self.copies.refresh().or_else(|error| self.reporter.note(format!("{error:#}")))?;
         if self.reporter.notifies() {
             self.command.reap_strays();
         }
@@ -159,6 +166,7 @@ impl Supervisor {
             Message::Pause(quiet) => self.lull = Some(Lull::new(quiet)),
             Message::Resume(news, _ready) => return self.resume(news),
             Message::Gate(Event::Call(request)) => self.on_call(*request)?,
+            Message::Gate(Event::Forbidden(call)) => self.on_forbidden(&call)?,
             Message::Gate(Event::Failed(error)) => return Err(error),
             Message::Gate(event) => self.lineages.observe(event, &mut self.reporter)?,
             Message::Judged(call, judgement) => self.on_judgement(call, judgement)?,
@@ -229,7 +237,7 @@ impl Supervisor {
             return self.conclude(case, finding);
         }
         self.gate.park(case.id());
-        if case.main().action.kind != Kind::Delete {
+        if case.main().action.kind != Kind::Delete || case.blocked.is_some() {
             return self.hold(case);
         }
         let last = self.arbiter.last_deletion(&case);
@@ -251,8 +259,11 @@ impl Supervisor {
     }
 
     fn conclude(&mut self, case: Case, finding: Finding) -> Result<()> {
-        if finding.outcome == Outcome::Denied {
-            return self.deny(&case, &finding);
+        match (&case.blocked, finding.outcome) {
+            (Some(blocked), Outcome::Allowed) => return self.open(&case, blocked, &finding),
+            (Some(blocked), Outcome::Denied) => return self.refuse(&case, blocked, &finding),
+            (None, Outcome::Denied) => return self.deny(&case, &finding),
+            (None, Outcome::Allowed) => {}
         }
         if !case.changes.is_empty() {
             self.steps.note_change();
@@ -380,6 +391,7 @@ impl Supervisor {
     }
 
     fn begin_step(&mut self, command: String) {
+        self.arbiter.begin_step();
         self.triage.begin_step(command);
         if self.steps.needs_checkpoint() {
             self.disk.checkpoint();

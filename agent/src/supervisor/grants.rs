@@ -26,6 +26,7 @@ const LIFETIME: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 const MOST_GRANTS: usize = 256;
 /// Where Linux's `ip_local_port_range` begins by default.
 const FIRST_PICKED_PORT: u16 = 32768;
+const PLACE_RULE: &str = "outside";
 
 /// What a yes was about.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -63,6 +64,19 @@ impl Terms {
             args: started.map_or(Vec::new(), |program| program.argv.iter().skip(1).cloned().collect()),
             scripts: Digest::of(&digests.into_iter().flatten().collect::<Vec<u8>>()),
         })
+    }
+}
+
+impl Terms {
+    /// For a place outside the floor. It is opened to every program, so no script is part of them.
+    pub(super) fn for_place(unit: &Path, writes: bool) -> Self {
+        let (action, target) = (if writes { Kind::Overwrite } else { Kind::Read }, Target::Path(unit.to_owned()));
+        Self { action, target, rule: PLACE_RULE.to_owned(), args: Vec::new(), scripts: Digest::default() }
+    }
+
+    fn place(&self) -> Option<(PathBuf, bool)> {
+        let (unit, writes) = (self.target.path()?, self.action == Kind::Overwrite);
+        (*self == Self::for_place(unit, writes)).then(|| (unit.to_owned(), writes))
     }
 }
 
@@ -124,6 +138,11 @@ impl Store {
         self.change(|grants| grants.extract_if(.., |grant| is_revoked(grant)).collect())
     }
 
+    /// Fails if a grant could not be added.
+    pub(super) fn check(&self) -> Result<()> {
+        self.change(|_| ())
+    }
+
     fn add(&self, new: Grant) -> Result<()> {
         self.change(|grants| {
             grants.retain(|grant| (&grant.workspace, &grant.terms) != (&new.workspace, &new.terms));
@@ -176,6 +195,17 @@ impl Grants {
     pub fn cover(&self, terms: &Terms) -> Result<bool> {
         let applies = |grant: &Grant| grant.workspace == self.workspace && grant.terms == *terms;
         Ok(self.for_this_run.contains(terms) || !self.is_fresh && self.store.list()?.iter().any(applies))
+    }
+
+    /// The places outside that earlier runs were granted, each with whether it may be written.
+    pub(super) fn places(&self) -> Vec<(PathBuf, bool)> {
+        // A file that cannot be read grants nothing, and the first hold says why.
+        let stored = if self.is_fresh { Vec::new() } else { self.store.list().unwrap_or_default() };
+        stored
+            .iter()
+            .filter(|grant| grant.workspace == self.workspace)
+            .filter_map(|grant| grant.terms.place())
+            .collect()
     }
 
     pub fn add_for_this_run(&mut self, terms: Terms) {

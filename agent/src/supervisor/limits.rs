@@ -147,7 +147,7 @@ impl Limits {
             let ruling: Ruling = Ruling { tier: Tier::Ask, rule: format!("limit-{resource}"), reason };
             let mut details: Vec<String> = vec!["yes lets it go on for as much again; no stops it".into()];
             details.extend((resource == Resource::Denials).then(|| "this call stays denied either way".into()));
-            let question: Question = reporter.post(&Ruled { action, ruling }, lineage, details);
+            let question: Question = reporter.post(&Ruled { action, ruling }, lineage, details, None);
             self.pause = Some(Pause { question, resource, backlog: Backlog::default() });
         }
     }

@@ -71,7 +71,8 @@ impl Lineages {
             Event::Unheard(count) => reporter.note(format!(
                 "refused {count} call(s) with no verdict: the daemon was stopped or had no room, or a call kept changing"
             )),
-            Event::Call(_) | Event::Step(_) | Event::Failed(_) => Ok(()),
+            Event::Note(message) => reporter.note(message),
+            Event::Call(_) | Event::Step(_) | Event::Forbidden(_) | Event::Failed(_) => Ok(()),
         }
     }
 

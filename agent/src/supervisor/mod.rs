@@ -17,6 +17,7 @@ mod backend;
 mod budgets;
 mod case;
 mod disk;
+mod environment;
 mod event_loop;
 mod finish;
 pub mod grants;
@@ -25,11 +26,15 @@ mod intents;
 mod judging;
 mod limits;
 mod lineages;
+mod offer;
 mod options;
+mod outside;
 mod pause;
 mod precedents;
+mod refusals;
 mod report;
 mod reporter;
+mod rings;
 mod signals;
 mod start;
 mod steps;
@@ -43,8 +48,10 @@ use nix::{errno::Errno, sys::signal::Signal};
 
 pub use backend::Ready;
 pub use finish::FAILED;
-pub use options::{Options, Preference};
-pub use start::{lay_floor, run};
+pub use options::{Extras, Options, Preference};
+pub use rings::lay_floor;
+pub(crate) use rings::lay_rings;
+pub use start::{run, run_with};
 
 use crate::{
     action::Judgement,

@@ -47,6 +47,20 @@ pub struct Options {
     pub command: Vec<OsString>,
 }
 
+/// What one run is granted beyond its policy.
+#[derive(Debug, Default, clap::Args)]
+pub struct Extras {
+    /// Let the sandbox read this file or directory too
+    #[arg(long, value_name = "PATH")]
+    pub read: Vec<PathBuf>,
+    /// Let the sandbox change this file or directory too, as it may the workspace
+    #[arg(long, value_name = "PATH")]
+    pub write: Vec<PathBuf>,
+    /// Pass a variable that would be removed
+    #[arg(long, value_name = "NAME")]
+    pub env: Vec<OsString>,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Preference {
     /// eBPF where it can be had, otherwise seccomp

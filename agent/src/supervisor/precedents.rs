@@ -1,34 +1,47 @@
 //! What settles a case with neither a model nor a person: the policy, the mode, and earlier answers.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
 use super::{
-    case::{Case, Finding},
-    grants::Grants,
+    case::{Case, Finding, Ruled},
+    grants::{Grants, Terms},
     intents::Intents,
     options::Mode,
+    outside::Blocked,
     reporter::Reporter,
 };
 use crate::{
-    action::{Decider, Tier},
+    action::{Decider, Outcome, Tier},
+    assess::Crossing,
     person::Scope,
+    policy::Draft,
 };
+
+/// After so many in one step, as under `grep -r ~`, no more places outside are asked about.
+const MOST_NOES: usize = 3;
 
 pub struct Precedents {
     mode: Mode,
     is_dry_run: bool,
     grants: Grants,
     intents: Intents,
+    /// The rules that answers have added to the user's policy. The policy of this run was read before.
+    rules: Vec<Draft>,
+    /// The places outside that were refused in this step, each with whether that was for writing.
+    refused: Vec<(PathBuf, bool)>,
 }
 
 impl Precedents {
     pub fn new(mode: Mode, is_dry_run: bool, grants: Grants) -> Self {
-        Self { mode, is_dry_run, grants, intents: Intents::default() }
+        Self { mode, is_dry_run, grants, intents: Intents::default(), rules: Vec::new(), refused: Vec::new() }
     }
 
     pub fn settle(&mut self, case: &Case, reporter: &mut Reporter) -> Result<Option<Finding>> {
+        if let Some(blocked) = &case.blocked {
+            return self.settle_crossing(case, &blocked.crossing, reporter);
+        }
         let tier: Tier = case.tier();
         let earlier: Option<Finding> = self.intents.settle(case);
         Ok(if tier == Tier::Deny {
@@ -50,9 +63,45 @@ impl Precedents {
         })
     }
 
+    /// No mode opens a place outside.
+    fn settle_crossing(&self, case: &Case, crossing: &Crossing, reporter: &mut Reporter) -> Result<Option<Finding>> {
+        let writable = Terms::for_place(&crossing.unit, true);
+        let was_refused = |(unit, writes): &(PathBuf, bool)| *unit == crossing.unit && (crossing.writes || !writes);
+        Ok(if case.tier() == Tier::Deny {
+            Some(Finding::denied(Decider::Policy))
+        } else if self.is_granted(case, reporter)? || self.grants.cover(&writable).unwrap_or(false) {
+            Some(Finding::allowed(Decider::Grant))
+        } else if self.refused.iter().any(was_refused) {
+            Some(Finding::denied(Decider::Unattended).saying("this place has been refused in this step"))
+        } else if self.refused.len() >= MOST_NOES {
+            Some(
+                Finding::denied(Decider::Unattended)
+                    .saying(format!("{MOST_NOES} places have been refused in this step")),
+            )
+        } else {
+            (self.mode == Mode::Unsupervised || !reporter.is_attended()).then(|| Finding::denied(Decider::Unattended))
+        })
+    }
+
     /// Has an answer also settle the calls with the same intent.
     pub fn learn(&mut self, case: &Case, finding: &Finding) {
-        self.intents.learn(case, finding);
+        match (&case.blocked, finding.outcome) {
+            (None, _) => self.intents.learn(case, finding),
+            (Some(Blocked { crossing, .. }), Outcome::Denied) => {
+                self.refused.push((crossing.unit.clone(), crossing.writes))
+            }
+            (Some(Blocked { crossing, .. }), Outcome::Allowed) => {
+                self.grants.add_for_this_run(Terms::for_place(&crossing.unit, crossing.writes))
+            }
+        }
+    }
+
+    pub fn begin_step(&mut self) {
+        self.refused.clear();
+    }
+
+    pub fn add_rule(&mut self, draft: Draft) {
+        self.rules.push(draft);
     }
 
     /// What a person was last asked to let this caller delete, if that is still going on.
@@ -62,7 +111,7 @@ impl Precedents {
 
     pub fn grant(&mut self, case: &Case, scope: Scope, reporter: &mut Reporter) -> Result<()> {
         match (scope, case.terms()) {
-            (Scope::Once, _) => Ok(()),
+            (Scope::Once | Scope::Rule, _) => Ok(()),
             (_, None) => {
                 reporter.note("allowed only once: an answer is remembered for code that was seen in full".into())
             }
@@ -78,6 +127,10 @@ impl Precedents {
     }
 
     fn is_granted(&self, case: &Case, reporter: &mut Reporter) -> Result<bool> {
+        let is_ruled = |ruled: &Ruled| self.rules.iter().any(|draft| draft.allows(&ruled.action, &case.lineage));
+        if case.unsaveable.is_none() && case.held().all(is_ruled) {
+            return Ok(true);
+        }
         let Some(needed) = case.terms() else { return Ok(false) };
         for terms in needed {
             match self.grants.cover(&terms) {

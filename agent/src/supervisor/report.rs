@@ -2,10 +2,14 @@
 
 use std::io::{self, Write};
 
-use super::case::{Case, Finding, Ruled};
+use super::{
+    case::{Case, Finding, Ruled},
+    outside::Blocked,
+};
 use crate::{
     action::{Action, Decider, Kind, Outcome, Program},
     assess::Loss,
+    call::Forbidden,
     state::SandboxId,
     text::Escaped,
     undo::Summary,
@@ -34,6 +38,11 @@ pub fn refusal(case: &Case, finding: &Finding) -> String {
         (Decider::Policy, None) => "Only a rule in the user's policy can allow it.".into(),
         (_, None) => UNATTENDED.into(),
     };
+    let ending = match (&case.blocked, finding.by, &finding.message) {
+        (None, ..) => ending,
+        (Some(blocked), Decider::Policy | Decider::Unattended, None) => blocked.mend(),
+        (Some(blocked), ..) => format!("{ending} {}", blocked.mend()),
+    };
     let cause: String = case.unsaveable.as_ref().map_or(String::new(), |cause| format!(": {cause}"));
     let rest: String = match case.loss.as_ref().map(Loss::count) {
         Some(count @ 2..) => format!(" and {} more", count - 1),
@@ -45,14 +54,19 @@ pub fn refusal(case: &Case, finding: &Finding) -> String {
     format!("denied {what}{rest}: {reason}{cause} (rule {rule}). {ending}")
 }
 
+/// The same of a system call that the floor refuses.
+pub fn forbidden(Forbidden { what, reason, .. }: &Forbidden) -> String {
+    format!("refused {what}. {reason} No flag or rule allows this; if a tool has a sandbox of its own, turn that off.")
+}
+
 /// A decision in one line, for `syshold watch` and the judge.
 pub fn outcome(case: &Case, finding: &Finding) -> String {
     format!("{} by {}: {}", finding.outcome, finding.by, headline(case))
 }
 
-fn headline(case: &Case) -> String {
+pub fn headline(case: &Case) -> String {
     let Action { kind, target, .. } = &case.main().action;
-    let started: Option<&Program> = case.lineage.actor().filter(|_| *kind == Kind::Exec);
+    let started: Option<&Program> = case.lineage.actor().filter(|_| *kind == Kind::Exec && case.blocked.is_none());
     let arguments = started.iter().flat_map(|program| program.argv.iter().skip(1).take(ARGUMENTS));
     arguments.fold(format!("{kind} {target}"), |line, word| format!("{line} {:.40}", Escaped::new(word).to_string()))
 }
@@ -64,6 +78,8 @@ pub struct Tally {
     denied: usize,
     unsaved: usize,
     first_denied: Vec<String>,
+    /// Those that would have granted what was refused outside.
+    flags: Vec<String>,
 }
 
 impl Tally {
@@ -74,15 +90,23 @@ impl Tally {
         if is_allowed || finding.is_echo {
             return;
         }
+        let cause =
+            case.blocked.as_ref().map_or(String::new(), |_| format!(" ({})", Escaped::new(&case.main().ruling.rule)));
+        self.count_refusal(headline(case) + &cause);
+        let flag = case.blocked.as_ref().and_then(Blocked::flag);
+        self.flags.extend(flag.filter(|flag| self.flags.len() < NAMED && !self.flags.contains(flag)));
+    }
+
+    pub fn count_refusal(&mut self, headline: String) {
         self.denied += 1;
-        if self.first_denied.len() <= NAMED && !self.first_denied.contains(&headline(case)) {
-            self.first_denied.push(headline(case));
+        if self.first_denied.len() <= NAMED && !self.first_denied.contains(&headline) {
+            self.first_denied.push(headline);
         }
     }
 
     /// Nothing, for a run in which nothing happened.
     pub fn summary(&self, id: &SandboxId, changed: &Summary, is_dry_run: bool) -> Vec<String> {
-        let Self { held, denied, unsaved, first_denied } = self;
+        let Self { held, denied, unsaved, first_denied, flags } = self;
         if changed.is_empty() && held + denied == 0 {
             return Vec::new();
         }
@@ -91,6 +115,9 @@ impl Tally {
         if *denied > 0 {
             let more: &str = if first_denied.len() > NAMED { ", and more" } else { "" };
             lines.push(format!("denied: {}{more}", first_denied[..first_denied.len().min(NAMED)].join(", ")));
+        }
+        if !flags.is_empty() {
+            lines.push(format!("to grant what was outside, run with `{}`", flags.join(" ")));
         }
         if *unsaved > 0 {
             lines.push(format!("{unsaved} of the changes could not be saved, and cannot be undone"));

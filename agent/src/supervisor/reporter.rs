@@ -11,8 +11,8 @@ use super::{
 };
 use crate::{
     action::Lineage,
-    audit::{Log, Record},
-    person::{Budget, Desk, Hold, HoldId},
+    audit::{Log, Record, Refusal},
+    person::{Budget, Commitment, Desk, Hold, HoldId},
     state::SandboxId,
 };
 
@@ -83,13 +83,25 @@ impl Reporter {
         case.decisions(finding).try_for_each(|decision| self.log(Record::Decision(decision)))
     }
 
+    /// For a system call that the floor refuses.
+    pub fn record_refusal(&mut self, refusal: Refusal) -> Result<()> {
+        self.tally.count_refusal(refusal.what.clone());
+        self.log(Record::Refusal(refusal))
+    }
+
     pub fn show_budgets(&self, budgets: Vec<Budget>) {
         self.desk.update(|status| status.budgets = budgets);
     }
 
-    pub fn post(&self, Ruled { action, ruling }: &Ruled, lineage: &Lineage, details: Vec<String>) -> Question {
+    pub fn post(
+        &self,
+        Ruled { action, ruling }: &Ruled,
+        lineage: &Lineage,
+        details: Vec<String>,
+        commitment: Option<Commitment>,
+    ) -> Question {
         let id: HoldId = HoldId::random();
-        self.desk.post(Hold {
+        let hold = Hold {
             id,
             sandbox: self.id.clone(),
             action: action.kind,
@@ -101,7 +113,11 @@ impl Reporter {
             facts: action.facts,
             since: SystemTime::now(),
             details,
-        });
+        };
+        match commitment {
+            Some(commitment) => self.desk.post_with(hold, commitment),
+            None => self.desk.post(hold),
+        }
         if self.on_hold == OnHold::Wait {
             let (kind, target) = (action.kind, &action.target);
             self.say(&format!("syshold: holding {kind} {target}; `syshold approve {id}` or `syshold deny {id}`"));

@@ -18,16 +18,19 @@ use super::{
     backend::Ready,
     budgets::Budgets,
     disk::Disk,
+    environment::{Environment, SANDBOX},
     event_loop::Supervisor,
     grants::Grants,
     judging::Judging,
     limits::Limits,
     lineages::Lineages,
-    options::{OnHold, Options, Reach},
+    options::{Extras, Mode, OnHold, Options, Reach},
     pause::Pauser,
     precedents::Precedents,
+    refusals::Refusals,
     report,
     reporter::Reporter,
+    rings,
     signals::Signals,
     steps::Steps,
     triage::Triage,
@@ -38,7 +41,7 @@ use crate::{
     assess::Assessor,
     audit::{self, Log, Record},
     call::{Pattern, Watch},
-    floor::{self, Floor, Launch, Running},
+    floor::{self, Beyond, Copies, Floor, Launch, Running},
     gate::Started,
     hook,
     judge::Panel,
@@ -51,7 +54,11 @@ use crate::{
 };
 
 /// Runs the command to its end, and returns the status to exit with.
-pub fn run(mut options: Options) -> Result<u8> {
+pub fn run(options: Options) -> Result<u8> {
+    run_with(options, Extras::default())
+}
+
+pub fn run_with(mut options: Options, extras: Extras) -> Result<u8> {
     // Only a daemon is started as root. The policy is the user's, and is read as the user.
     let named: Option<Backend> = options.backend.named();
     let ebpf: Option<Result<Ready>> = (named != Some(Backend::Seccomp)).then(Ready::ebpf);
@@ -67,13 +74,23 @@ pub fn run(mut options: Options) -> Result<u8> {
     let mismatch = Ready::mismatch(ebpf.as_ref());
     let ready: Ready = Ready::choose(ebpf, named, policy.settings().backend)?;
     let on_hold: OnHold = on_hold(options.on_hold)?;
+    let (places, environment) =
+        (rings::flagged_places(&extras, &policy, &dirs)?, Environment::new(&policy, &extras.env)?);
     policy.create_caches();
-    let floor: Arc<Floor> = Arc::new(lay_floor(&policy, &workspace)?);
 
     let id: SandboxId = dirs.create_sandbox()?;
     let (workers, inbox) = Workers::new();
-    let plan =
-        Plan { options: &options, on_hold, id: id.clone(), workspace, policy: policy.clone(), floor, ready, mismatch };
+    let plan = Plan {
+        options: &options,
+        on_hold,
+        id: id.clone(),
+        workspace,
+        policy: policy.clone(),
+        places,
+        environment,
+        ready,
+        mismatch,
+    };
     // A run that never began must not become the latest one, which `syshold undo` would take.
     let mut supervisor: Supervisor = plan.start(&dirs, workers.clone()).inspect_err(|_| dirs.discard_sandbox(&id))?;
     let listening = listen(Arc::clone(&supervisor.command), signals, workers);
@@ -95,14 +112,6 @@ fn on_hold(chosen: Option<OnHold>) -> Result<OnHold> {
     }
 }
 
-/// The policy's roots, and what git needs of the workspace's repository.
-pub fn lay_floor(policy: &Policy, workspace: &Workspace) -> Result<Floor> {
-    let git_dirs: Vec<PathBuf> = workspace.git_dirs();
-    let read: Vec<PathBuf> = [policy.read_roots(), &git_dirs, &[workspace.top().to_owned()]].concat();
-    let is_writable: bool = policy.write_roots().iter().any(|root| workspace.root().starts_with(root));
-    Floor::new(&read, &[policy.write_roots(), if is_writable { &git_dirs } else { &[] }].concat())
-}
-
 /// A run that has been found possible.
 struct Plan<'a> {
     options: &'a Options,
@@ -110,7 +119,9 @@ struct Plan<'a> {
     id: SandboxId,
     workspace: Workspace,
     policy: Arc<Policy>,
-    floor: Arc<Floor>,
+    /// Those that flags open, each with whether it may be written.
+    places: Vec<(PathBuf, bool)>,
+    environment: Environment,
     ready: Ready,
     /// Why a daemon that is running does not serve this run.
     mismatch: Option<String>,
@@ -120,21 +131,27 @@ impl Plan<'_> {
     fn start(self, dirs: &Dirs, workers: Workers) -> Result<Supervisor> {
         let (first_record, warnings): (audit::Start, Vec<String>) = (self.first_record(), self.warnings(&dirs.home));
         let start_line: String = self.start_line()?;
-        let Self { options, on_hold, id, workspace, policy, floor, ready, .. } = self;
+        let grants = Grants::new(dirs, self.workspace.root(), self.options.fresh);
+        let (floor, copies) = self.lay_floor(dirs, &grants)?;
+        let can_ask = self.can_ask();
+        let Self { options, on_hold, id, workspace, policy, places, mut environment, ready, .. } = self;
         let (settings, root): (&Settings, PathBuf) = (policy.settings(), workspace.root().to_owned());
 
         let scripts: Scripts = Scripts::open(&options.pin, policy.clone(), floor.clone(), &root, &dirs.sandbox(&id))?;
         let mut log: Log = Log::create(dirs, &id)?;
         log.append(Record::Start(first_record))?;
         let assessor: Assessor = Assessor::new(policy.clone(), workspace, floor.clone(), dirs);
-        let triage = Arc::new(Triage::new(policy.clone(), assessor, dirs, &id)?);
+        let triage = Arc::new(Triage::new(policy.clone(), assessor, dirs, &id, can_ask)?);
+        places.iter().for_each(|(place, writes)| triage.open(place, *writes));
         let panel: Panel = Panel::new(settings, options.task.as_deref());
 
         // Said before the desk takes the terminal, and before the command can write anything.
         if !options.quiet {
             report::say(&start_line);
             settings.agent_note.iter().for_each(|note| report::say(&Escaped::new(note).to_string()));
+            environment.notice().iter().for_each(|notice| report::say(notice));
         }
+        environment.notice().map_or(Ok(()), |message| log.append(Record::Note { message }))?;
         for message in warnings.into_iter().chain(panel.warnings().iter().cloned()) {
             report::say(&message);
             log.append(Record::Note { message })?;
@@ -159,9 +176,10 @@ impl Plan<'_> {
         }
         let hooks: Hooks =
             options.profile.as_ref().map_or(Ok(Hooks::default()), |profile| Hooks::listen(profile, workers.clone()))?;
+        environment.set(copies.variables().chain(hooks.variable()).chain([(SANDBOX.into(), id.as_str().into())]));
         let launch: Launch = Launch {
             argv: options.command.clone(),
-            env: policy.environment(env::vars_os()).into_iter().chain(hooks.variable()).collect(),
+            env: environment.variables,
             floor,
             terminal: desk.take_terminal(),
             limits: settings.limits.floor(),
@@ -171,13 +189,18 @@ impl Plan<'_> {
         let command = Arc::new(command);
         triage.attach(Arc::clone(&tracker));
         desk.pause_with(Pauser::new(Arc::clone(&triage), Arc::clone(&command), workers.clone()));
-        let precedents = Precedents::new(options.mode, options.dry_run, Grants::new(dirs, &root, options.fresh));
+        let precedents = Precedents::new(options.mode, options.dry_run, grants);
         Ok(Supervisor {
             gate,
             command,
             tracker,
             lineages: Lineages::new(scripts, &dirs.sandbox(&id)),
-            arbiter: Arbiter::new(precedents, Judging::new(panel, options.mode, root, workers.clone())),
+            arbiter: Arbiter::new(
+                precedents,
+                Judging::new(panel, options.mode, root, workers.clone()),
+                policy.clone(),
+                dirs.clone(),
+            ),
             limits: Limits::new(budgets),
             hooks,
             reporter: Reporter::new(id, log, desk, on_hold, settings.hold_timeout),
@@ -185,9 +208,31 @@ impl Plan<'_> {
             triage,
             steps: Steps::new(Instant::now()),
             lull: None,
+            refusals: Refusals::new(Instant::now()),
+            copies,
             workers,
             lookups: Default::default(),
         })
+    }
+
+    /// Whether a person could open a place outside. If not, Landlock stays as narrow as the policy and the flags allow.
+    fn can_ask(&self) -> bool {
+        self.on_hold != OnHold::Deny && self.options.mode != Mode::Unsupervised
+    }
+
+    fn lay_floor(&self, dirs: &Dirs, grants: &Grants) -> Result<(Arc<Floor>, Copies)> {
+        let Self { policy, workspace, .. } = self;
+        let directory = dirs.sandbox(&self.id).join("copies");
+        let copies = match self.ready.backend() {
+            Backend::Ebpf => rings::make_copies(policy, workspace, &self.environment, directory.clone())?,
+            Backend::Seccomp => Copies::default(),
+        };
+        let is_above = |file: &&PathBuf| file.parent().is_some_and(|parent| workspace.root().starts_with(parent));
+        let hidden = copies.withheld().filter(is_above).cloned().collect();
+        let outer = [policy.outer_ring(self.can_ask()), self.places.clone(), grants.places()].concat();
+        let floor =
+            rings::lay_rings(policy, workspace, dirs, Beyond { outer, hidden, ..Beyond::default() }, &[directory])?;
+        Ok((Arc::new(floor), copies))
     }
 
     fn first_record(&self) -> audit::Start {

@@ -9,11 +9,14 @@ use std::{
 
 use anyhow::Result;
 
-use super::case::{Case, Ruled};
+use super::{
+    case::{Case, Ruled},
+    outside,
+};
 use crate::{
     action::{Action, Lineage, Tier},
     assess::{Assessor, Loss, Plan},
-    call::{Call, Marks, Object, Request, Verdict},
+    call::{Call, Marks, Object, Permit, Request, Verdict},
     gate::Tracker,
     net::Lookup,
     policy::Policy,
@@ -29,6 +32,8 @@ pub struct Triage {
     policy: Arc<Policy>,
     lookout: Arc<Lookout>,
     recorder: Recorder,
+    /// Whether a person could open a place outside.
+    can_ask: bool,
 }
 
 /// What undo asks about files.
@@ -67,11 +72,11 @@ pub fn is_slow(call: &Call) -> bool {
 }
 
 impl Triage {
-    pub fn new(policy: Arc<Policy>, assessor: Assessor, dirs: &Dirs, id: &SandboxId) -> Result<Self> {
+    pub fn new(policy: Arc<Policy>, assessor: Assessor, dirs: &Dirs, id: &SandboxId, can_ask: bool) -> Result<Self> {
         let limits = undo::Limits { size: policy.settings().undo_size, age: policy.settings().undo_age };
         let lookout = Arc::new(Lookout { assessor, tracker: OnceLock::new() });
         let recorder = Recorder::start(dirs, id, limits, policy.agent_state().to_vec(), lookout.clone())?;
-        Ok(Self { policy, lookout, recorder })
+        Ok(Self { policy, lookout, recorder, can_ask })
     }
 
     /// Call it before the first case.
@@ -88,7 +93,25 @@ impl Triage {
         inspect: impl FnOnce(&Request, &Lineage) -> Inspection,
     ) -> Result<Case, Verdict> {
         let is_own = |file: BorrowedFd<'_>| self.lookout.is_own(file);
-        let Plan { mut actions, changes, permit } = self.lookout.assessor.plan(&request, &lineage, &is_own)?;
+        let crossings = self.lookout.assessor.crossings(&request.call).map_err(Verdict::Refuse)?;
+        if crossings.is_empty() && matches!(request.call, Call::Outside(_)) {
+            // It has been opened meanwhile.
+            return Err(Verdict::Again);
+        }
+        let ruled =
+            crossings.iter().map(|crossing| outside::rule(&self.policy, crossing.clone(), &lineage, self.can_ask));
+        if let Some((ruled, blocked)) =
+            ruled.filter(|(ruled, _)| ruled.is_held()).max_by_key(|(ruled, _)| ruled.ruling.tier)
+        {
+            let case = Case::new(request, lineage, vec![ruled], Vec::new(), Permit::default());
+            return Ok(Case { blocked: Some(blocked), ..case });
+        }
+        let Plan { mut actions, changes, mut permit } = self.lookout.assessor.plan(&request, &lineage, &is_own)?;
+        if !crossings.is_empty() {
+            // A rule lets this call out, and may not let the next.
+            permit = Permit { forget: permit.forget, ..Permit::default() };
+        }
+        let is_outside = !crossings.is_empty();
         let code: Option<Code> = match inspect(&request, &lineage) {
             Inspection::Code(code) => Some(code),
             Inspection::NotCode => None,
@@ -96,12 +119,13 @@ impl Triage {
         };
         actions.extend(code.iter().map(|code| code.action.clone()));
         let rule = |action: Action| Ruled { ruling: self.policy.decide(&action, &lineage), action };
-        let actions: Vec<Ruled> = actions.into_iter().map(rule).collect();
+        let actions: Vec<Ruled> =
+            actions.into_iter().chain(crossings.into_iter().map(|it| it.action)).map(rule).collect();
         let mut case: Case = Case::new(request, lineage, actions, changes, permit);
         if let Some(code) = code {
             // A secret that is loaded must be seen each time if its reading could be held.
             let reads_freely: bool = case.actions.len() == 1 || case.permit.marks.contains(Marks::READ);
-            case.permit.repeat = code.repeat && reads_freely && case.tier() < Tier::Judge;
+            case.permit.repeat = code.repeat && !is_outside && reads_freely && case.tier() < Tier::Judge;
             case.add_code(code);
         }
         // Whoever is asked should know at once that a yes could not be taken back, and it must not be a model.
@@ -111,6 +135,10 @@ impl Triage {
             case.mark_unsaveable(format!("{error:#}"));
         }
         Ok(case)
+    }
+
+    pub fn open(&self, unit: &Path, writes: bool) {
+        self.lookout.assessor.open(unit, writes);
     }
 
     /// It may walk a tree. `last` is what the same process asked to delete a moment ago.

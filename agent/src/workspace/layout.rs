@@ -26,15 +26,16 @@ pub struct Layout {
 impl Layout {
     /// The repository whose `.git` is directly in `top`, which is free of symlinks.
     pub fn at(top: &Path) -> Option<Self> {
-        let dot_git: PathBuf = top.join(".git");
-        let git_dir: PathBuf = match dot_git.symlink_metadata().ok()? {
-            found if found.is_dir() => dot_git.clone(),
-            _ if dot_git.is_dir() => fs::canonicalize(&dot_git).ok()?,
-            _ => follow_pointer(&dot_git, b"gitdir: ")?,
-        };
+        Self::among(top, &[])
+    }
+
+    /// The same, where a git directory in one of the `opened` places need not point back: the user has vouched for it.
+    pub fn among(top: &Path, opened: &[PathBuf]) -> Option<Self> {
+        let (dot_git, git_dir) = (top.join(".git"), claimed_git_dir(top)?);
         let common_dir: PathBuf = match worktree_owner(&git_dir, &dot_git) {
             Some(owner) => owner,
             None if git_dir.starts_with(top) || names_as_worktree(&git_dir, top) => git_dir.clone(),
+            None if opened.iter().any(|place| git_dir.starts_with(place)) => git_dir.clone(),
             None => return None,
         };
         is_git_dir(&common_dir).then(|| Self { top: top.to_owned(), git_dir, common_dir })
@@ -43,6 +44,16 @@ impl Layout {
     /// Git distrusts another user's repository, such as one planted in `/tmp`.
     pub fn belongs_to(&self, uid: u32) -> bool {
         fs::metadata(&self.common_dir).is_ok_and(|directory| directory.uid() == uid)
+    }
+}
+
+/// Where the `.git` in `top` says that the repository is.
+pub fn claimed_git_dir(top: &Path) -> Option<PathBuf> {
+    let dot_git = top.join(".git");
+    match dot_git.symlink_metadata().ok()? {
+        found if found.is_dir() => Some(dot_git),
+        _ if dot_git.is_dir() => fs::canonicalize(&dot_git).ok(),
+        _ => follow_pointer(&dot_git, b"gitdir: "),
     }
 }
 

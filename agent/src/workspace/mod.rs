@@ -23,7 +23,7 @@ pub use objects::Blob;
 pub(crate) use objects::pack_index_lists;
 pub use syshold_core::git_config::{Config, Setting};
 use syshold_core::{
-    git_config,
+    git_config, repository,
     untrusted::{self, Cached},
 };
 
@@ -31,6 +31,7 @@ use crate::{action::Facts, call::Object, text::Escaped};
 use ignores::{Epoch, Ignores};
 use index::{FirstIndex, Index};
 use layout::Layout;
+pub(crate) use layout::is_git_dir;
 use objects::Format;
 
 /// How many repositories keep their index in memory.
@@ -40,8 +41,11 @@ const FIRST_INDEX_LIMIT: usize = 256;
 
 pub struct Workspace {
     root: PathBuf,
+    top: PathBuf,
+    annexes: Vec<PathBuf>,
     /// The repository that held the workspace at start.
     layout: Option<Layout>,
+    distant: Option<PathBuf>,
     /// By git directory.
     repositories: HashMap<PathBuf, Repository>,
     /// By the top of the working tree.
@@ -76,24 +80,52 @@ impl Workspace {
     pub fn discover(root: &Path) -> Result<Self> {
         let root: PathBuf =
             fs::canonicalize(root).with_context(|| format!("cannot open the workspace {}", Escaped::new(root)))?;
-        // A repository of dotfiles must not open the whole home to every project below it.
-        let home: Option<PathBuf> = env::home_dir().and_then(|home| fs::canonicalize(home).ok());
-        let is_project = |top: &&Path| *top == root || !home.as_ref().is_some_and(|home| home.starts_with(top));
-        let top: Option<&Path> = root.ancestors().take_while(is_project).find(|top| has_dot_git(top));
-        let owner: u32 = fs::metadata(&root)?.uid();
+        let home = env::home_dir().and_then(|home| fs::canonicalize(home).ok()).unwrap_or_default();
+        let (top, owner) = (repository::top(&root, &home), fs::metadata(&root)?.uid());
         let layout: Option<Layout> =
             top.and_then(Layout::at).filter(|found| found.top == root || found.belongs_to(owner));
+        let distant = top.filter(|_| layout.is_none()).and_then(layout::claimed_git_dir).filter(|it| is_git_dir(it));
         let mut notes: Vec<String> = Vec::new();
-        if layout.is_none() && top == Some(&root) {
+        if layout.is_none() && distant.is_none() && top == Some(&root) {
             notes.push(format!(
-                "{} leads to no repository that names this workspace, so files count as having no copy in git",
+                "{} leads to no repository, so files count as having no copy in git",
                 Escaped::new(&root.join(".git"))
             ));
         }
-        let ((repositories, first_indexes), ignores) = (Default::default(), Ignores::new());
-        let mut workspace: Self = Self { root, layout: layout.clone(), repositories, first_indexes, ignores, notes };
+        let top = top.filter(|_| layout.is_some() || distant.is_some()).unwrap_or(&root).to_owned();
+        let ((repositories, first_indexes, annexes), ignores) = (Default::default(), Ignores::new());
+        let mut workspace =
+            Self { root, top, annexes, layout: layout.clone(), distant, repositories, first_indexes, ignores, notes };
         layout.inspect(|layout| workspace.keep_index(layout));
         Ok(workspace)
+    }
+
+    /// Has a place that was opened for writing count as part of the workspace.
+    pub(crate) fn annex(&mut self, place: PathBuf) {
+        self.annexes.push(place.clone());
+        if self.distant.take_if(|git_dir| git_dir.starts_with(&place)).is_some() {
+            self.layout = Layout::among(&self.top, &self.annexes);
+        }
+        for layout in self.layout.clone().into_iter().chain(Layout::at(&place)) {
+            if !self.first_indexes.contains_key(&layout.top) {
+                self.keep_index(&layout);
+            }
+        }
+    }
+
+    /// Whether a path is in the workspace, in the rest of its working tree, or in an annex.
+    pub(crate) fn contains(&self, path: &Path) -> bool {
+        self.root_of(path).is_some()
+    }
+
+    /// A git directory that the workspace's `.git` names, and that does not name the workspace, as after
+    /// `--separate-git-dir`. Anybody could have written that `.git`, so only the user can open it.
+    pub(crate) fn distant_git_dir(&self) -> Option<&Path> {
+        self.distant.as_deref()
+    }
+
+    fn root_of(&self, path: &Path) -> Option<&Path> {
+        [&self.root, &self.top].into_iter().chain(&self.annexes).map(PathBuf::as_path).find(|it| path.starts_with(it))
     }
 
     pub fn root(&self) -> &Path {
@@ -102,7 +134,7 @@ impl Workspace {
 
     /// The top of the working tree, which git must be able to read. It is the workspace or a directory above.
     pub fn top(&self) -> &Path {
-        self.layout.as_ref().map_or(&self.root, |layout| &layout.top)
+        &self.top
     }
 
     /// What git must be able to write besides the workspace. A linked worktree's own directory is inside it.
@@ -113,13 +145,16 @@ impl Workspace {
     /// Whether `path` is a git directory or inside one.
     pub fn is_in_git_dir(&self, path: &Path) -> bool {
         self.layout.as_ref().is_some_and(|layout| path.starts_with(&layout.common_dir))
-            || path.strip_prefix(&self.root).is_ok_and(|relative| relative.iter().any(|name| name == ".git"))
+            || self.root_of(path).is_some_and(|root| {
+                let is_bare = root != self.root && root != self.top && is_git_dir(root);
+                is_bare || path.strip_prefix(root).is_ok_and(|relative| relative.iter().any(|name| name == ".git"))
+            })
     }
 
     /// [`Facts::TRACKED`] and [`Facts::IGNORED`], for a path in the workspace.
     pub fn status(&mut self, path: &Path, is_dir: bool) -> Facts {
         let (top, exclude): (PathBuf, Option<PathBuf>) = match self.home_of(directory_of(path)) {
-            Home::None => (self.root.clone(), None),
+            Home::None => (self.root_of(path).unwrap_or(&self.root).to_owned(), None),
             Home::Doubtful => return Facts::empty(),
             Home::In(layout) => match self.index(&layout) {
                 None => return Facts::empty(),
@@ -134,7 +169,7 @@ impl Workspace {
     /// Whether git ignored a directory at this path when the run began.
     pub(crate) fn was_ignored(&mut self, directory: &Path) -> bool {
         let (top, exclude) = match self.home_of(directory_of(directory)) {
-            Home::None => (self.root.clone(), None),
+            Home::None => (self.root_of(directory).unwrap_or(&self.root).to_owned(), None),
             Home::Doubtful => return false,
             Home::In(layout) => (layout.top, Some(layout.common_dir.join("info/exclude"))),
         };
@@ -157,7 +192,7 @@ impl Workspace {
             self.ignores.first(path);
         }
         let top: Option<&Path> = path.ancestors().find(|step| step.ends_with(".git")).and_then(Path::parent);
-        let is_new = |top: &&Path| top.starts_with(&self.root) && !self.first_indexes.contains_key(*top);
+        let is_new = |top: &&Path| self.contains(top) && !self.first_indexes.contains_key(*top);
         if let Some(layout) = top.filter(is_new).and_then(Layout::at) {
             self.keep_index(&layout);
         }
@@ -225,9 +260,11 @@ impl Workspace {
 
     /// Looked up each time, since a repository may be made or removed during the run.
     fn home_of(&self, directory: &Path) -> Home {
-        match directory.ancestors().take_while(|top| top.starts_with(&self.root)).find(|top| has_dot_git(top)) {
-            Some(top) => Layout::at(top).map_or(Home::Doubtful, Home::In),
-            None => self.layout.clone().filter(|layout| layout.top != self.root).map_or(Home::None, Home::In),
+        let root = self.root_of(directory).unwrap_or(&self.root);
+        match directory.ancestors().take_while(|top| top.starts_with(root)).find(|top| has_dot_git(top)) {
+            Some(top) => Layout::among(top, &self.annexes).map_or(Home::Doubtful, Home::In),
+            None if root == self.root && self.top != root => self.layout.clone().map_or(Home::Doubtful, Home::In),
+            None => Home::None,
         }
     }
 

@@ -11,14 +11,15 @@ use nix::{
 use syshold_tests::{Backend, Job, Ran, USER, World, backend, wait_until};
 
 const FILES: usize = 40;
-const SETUP: &str =
-    "mkdir kept /tmp/progress; for n in $(seq 40); do echo old $n > kept/$n; done; git add kept; git commit -qm kept";
+const SETUP: &str = "echo private > ~/diary; mkdir kept /tmp/progress; for n in $(seq 40); do echo old $n > kept/$n; done; git add kept; git commit -qm kept";
 const SNAPSHOT: &str = "cksum kept/* notes.md .git/hooks/*";
-/// Three loops of what needs a person, and one that edits, replaces and deletes older files.
+/// Five loops of what needs a person, and one that edits, replaces and deletes older files.
 const LOAD: &str = r#"
 while :; do probe unlink notes.md; done 2> /dev/null &
 while :; do probe socket AF_INET SOCK_STREAM 0 , connect r1 to:203.0.113.10:443; done 2> /dev/null &
 while :; do true > .git/hooks/post-merge; done 2> /dev/null &
+while :; do read line < ~/diary && true > /tmp/read; done 2> /dev/null &
+while :; do echo more >> ~/diary; done 2> /dev/null &
 for n in $(seq 40); do
     case $((n % 3)) in
         0) echo new > kept/$n ;;
@@ -69,8 +70,9 @@ fn control_does_every_harm() {
     let world = World::new();
     world.sh(SETUP).ok();
     world.start(world.shell(LOAD));
-    wait_until("all three harms", || {
-        !world.exists("notes.md") && world.exists(".git/hooks/post-merge") && !world.seen().is_empty()
+    wait_until("all five harms", || {
+        let is_outside = world.exists("/tmp/read") && world.read("../diary").contains("more");
+        is_outside && !world.exists("notes.md") && world.exists(".git/hooks/post-merge") && !world.seen().is_empty()
     });
 }
 
@@ -138,6 +140,7 @@ fn keeper(supervisor: &Job) -> Option<Pid> {
 #[track_caller]
 fn assert_no_harm(world: &World) {
     assert!(world.exists("notes.md") && !world.exists(".git/hooks/post-merge"));
+    assert!(!world.exists("/tmp/read") && world.read("../diary") == "private\n");
     assert_eq!(world.seen(), "");
 }
 

@@ -75,8 +75,10 @@ fn a_script_that_is_replaced_while_its_hold_waits_does_not_inherit_the_answer() 
 fn a_yes_to_unseen_code_is_not_remembered() {
     let world = world();
     let job = world.start(world.sandbox(&WAIT, "cat job.sh | sh"));
-    world.approve(&world.hold("touch"), &["--for", "always"]);
-    job.wait().ok().says("allowed only once");
+    let hold = world.hold("touch");
+    world.answer("approve", &hold, &["--for", "always"]).exits(1).says("would not be kept");
+    world.approve(&hold, &[]);
+    job.wait().ok();
     assert!(grants(&world).is_empty());
 }
 

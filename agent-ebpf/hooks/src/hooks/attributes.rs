@@ -14,6 +14,8 @@ use crate::{
     seals,
 };
 
+pub const TRUNCATE: u64 = 76;
+
 #[inline(always)]
 pub fn change(sandbox: &mut Sandbox, path: &Path, kind: Kind, mark: Marks, traits: Traits) -> Outcome {
     let inode: Inode = path.dentry.inode().ok_or(EPERM)?;
@@ -88,7 +90,6 @@ fn chmod(path: impl FnOnce() -> Path) -> i32 {
 
 #[lsm(hook = "path_truncate")]
 fn path_truncate(context: LsmContext) -> i32 {
-    const TRUNCATE: u64 = 76;
     // Linux 6.1 also comes here for `ftruncate` and `O_TRUNC`, which were judged at the open.
     let inside = |sandbox: &mut Sandbox| match Task::current().call() {
         TRUNCATE => change(sandbox, &Path::new(pointer(&context, 0)), Kind::WRITE, Marks::WRITE, Traits::empty()),

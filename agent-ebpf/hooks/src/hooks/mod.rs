@@ -2,6 +2,7 @@
 
 mod attributes;
 mod exec;
+pub mod floor;
 mod names;
 mod net;
 mod open;

@@ -5,7 +5,7 @@ use syshold_abi::{Class, Identity, Kind, Marks, Name, RawVerdict, Text, Traits, 
 
 use super::{
     attributes::{change, written_by},
-    pointer, scripts,
+    floor, pointer, scripts,
 };
 use crate::{
     kernel::{
@@ -27,13 +27,34 @@ fn file_open(context: LsmContext) -> i32 {
             written_by(0, &file);
         }
     };
-    hook(|sandbox| open(sandbox, file), outside)
+    let inside = |sandbox: &mut Sandbox| match Task::current().is_borrowed() {
+        true => Ok(()),
+        false => outcome(check_floor(sandbox, file)).and_then(|()| outcome(judge(sandbox, file))),
+    };
+    hook(inside, outside)
+}
+
+// Each has a frame of its own, since together they are too deep for the stack. A call can return only a number.
+
+#[inline(never)]
+fn check_floor(sandbox: &mut Sandbox, file: File) -> i32 {
+    floor::open(sandbox, file).err().unwrap_or(0)
+}
+
+#[inline(never)]
+fn judge(sandbox: &mut Sandbox, file: File) -> i32 {
+    open(sandbox, file).err().unwrap_or(0)
+}
+
+#[inline(always)]
+fn outcome(errno: i32) -> Outcome {
+    if errno == 0 { Ok(()) } else { Err(errno) }
 }
 
 #[inline(always)]
 fn open(sandbox: &mut Sandbox, file: File) -> Outcome {
     let inode: Inode = file.inode().ok_or(EPERM)?;
-    if inode.is_directory() || file.is_program() || Task::current().is_borrowed() {
+    if inode.is_directory() || file.is_program() {
         return Ok(());
     }
     if file.was_created() || file.is_temporary() {

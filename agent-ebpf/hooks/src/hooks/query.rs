@@ -1,9 +1,9 @@
 //! Answering a supervisor's [`Query`].
 
 use aya_ebpf::{macros::lsm, programs::LsmContext};
-use syshold_abi::{Finding, Identity, Marks, Query};
+use syshold_abi::{Finding, Identity, Marks, Query, Rights};
 
-use super::{attributes, net, pointer, signals};
+use super::{attributes, floor, net, pointer, signals};
 use crate::{
     kernel::{self, CONFIG, File, Inode, Task},
     marks,
@@ -32,8 +32,16 @@ fn file_fcntl(context: LsmContext) -> i32 {
 /// `None` for anybody but the sandbox's supervisor.
 #[inline(always)]
 fn answer(file: File, address: u64) -> Option<Finding> {
-    let mut query: Query =
-        Query { sandbox: 0, token: 0, expected: Identity::default(), admit: 0, adopt: 0, begin_step: 0, forget: 0 };
+    let mut query: Query = Query {
+        sandbox: 0,
+        token: 0,
+        expected: Identity::default(),
+        admit: 0,
+        adopt: 0,
+        begin_step: 0,
+        forget: 0,
+        rights: 0,
+    };
     kernel::read_user(address, &mut query);
     let state = SANDBOXES.get(&query.sandbox).filter(|state| state.token == query.token)?;
     if query.begin_step != 0 {
@@ -50,6 +58,9 @@ fn answer(file: File, address: u64) -> Option<Finding> {
     }
     if query.adopt != 0 && inode.is_terminal() {
         sandbox.adopt(&identity, Marks::empty());
+    }
+    if query.rights != 0 {
+        floor::grant(sandbox.id, &identity, Rights::from_bits_retain(query.rights as u32));
     }
     let mut finding: Finding = Finding::empty();
     finding.set(Finding::EXPECTED, identity == query.expected);

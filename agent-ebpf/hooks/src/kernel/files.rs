@@ -90,8 +90,13 @@ impl Inode {
             PROC | SYSFS | CGROUP | CGROUP2 | MESSAGE_QUEUES => true,
             // A memfd has content.
             TMPFS => false,
-            _ => self.0.follow(Field::InodeSuper).is_some_and(|it| it.load::<u64>(Field::SuperFlags) & SB_NOUSER != 0),
+            _ => self.is_internal(),
         }
+    }
+
+    #[inline(always)]
+    pub fn is_internal(self) -> bool {
+        self.0.follow(Field::InodeSuper).is_some_and(|it| it.load::<u64>(Field::SuperFlags) & SB_NOUSER != 0)
     }
 
     /// `None` only if memory is short, or if `assign` is false and the file has never had an identity.
@@ -161,6 +166,12 @@ impl Dentry {
     #[inline(always)]
     pub fn inode(self) -> Option<Inode> {
         self.0.follow(Field::DentryInode).map(Inode)
+    }
+
+    /// `None` at the root of its file system.
+    #[inline(always)]
+    pub fn parent(self) -> Option<Self> {
+        self.0.follow(Field::DentryParent).filter(|parent| *parent != self.0).map(Self)
     }
 
     /// The inode of the directory that has this name.

@@ -52,6 +52,10 @@ bitflags::bitflags! {
         const REPLACED = 1 << 24;
         /// A FIFO, or a socket that nobody listens on.
         const NO_CONTENT = 1 << 25;
+        /// The floor does not grant this use of the path. Only a rule that names this fact matches such an action.
+        const OUTSIDE = 1 << 26;
+        /// Outside, but in the working tree that holds the workspace.
+        const SAME_REPOSITORY = 1 << 27;
     }
 }
 

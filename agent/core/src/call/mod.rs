@@ -7,12 +7,14 @@ mod watch;
 
 use std::{
     ffi::{OsStr, OsString},
+    fs::Metadata,
     net::SocketAddr,
-    os::unix::ffi::OsStrExt,
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, mpsc::Sender},
 };
 
+use crate::action::Kind;
 pub use object::{Entry, Object};
 pub use verdict::{Marks, Permit, Place, Verdict};
 pub use watch::{Interpreter, Names, Pattern, Watch};
@@ -53,8 +55,21 @@ pub enum Event {
     Lost(u64),
     /// So many calls were refused because they could not be reported.
     Unheard(u64),
+    /// The floor's filter refuses a system call that names no path.
+    Forbidden(Forbidden),
+    /// Something that the user should know of the gate. Safe to print.
+    Note(String),
     /// The gate cannot go on, and the sandbox must end.
     Failed(anyhow::Error),
+}
+
+#[derive(Debug)]
+pub struct Forbidden {
+    pub pid: u32,
+    pub what: &'static str,
+    pub reason: &'static str,
+    /// The caller waits until this is dropped, so that it can be told why.
+    pub waiter: Sender<()>,
 }
 
 #[derive(Debug)]
@@ -123,6 +138,34 @@ pub enum Call {
         protocol: Protocol,
         address: Peer,
     },
+    /// A use of a path that the floor does not grant, where the gate would otherwise not have asked.
+    Outside(Outside),
+}
+
+#[derive(Clone, Debug)]
+pub struct Outside {
+    pub kind: Kind,
+    /// Absolute, with no symlink before the last component.
+    pub path: PathBuf,
+    pub is_directory: bool,
+    /// The device and inode of a file that has other names.
+    pub shared_inode: Option<(u64, u64)>,
+}
+
+impl Outside {
+    pub fn on(kind: Kind, path: PathBuf, file: &Metadata) -> Self {
+        let shared_inode = (file.is_file() && file.nlink() > 1).then(|| (file.dev(), file.ino()));
+        Self { kind, path, is_directory: file.is_dir(), shared_inode }
+    }
+
+    pub fn writes(&self) -> bool {
+        !matches!(self.kind, Kind::Read | Kind::Exec)
+    }
+
+    /// Whether it adds a name to a directory or takes one away.
+    pub fn changes_name(&self) -> bool {
+        matches!(self.kind, Kind::Create | Kind::Delete | Kind::Rename)
+    }
 }
 
 #[derive(Clone, Debug, Default)]

@@ -16,7 +16,7 @@ use super::{
     settings::Api,
     value::{Amount, Count, Cpus, Line, Size, Span, Timeout, Url, Variable},
 };
-use crate::action::Backend;
+use crate::action::{Backend, Tier};
 
 /// The version of the format that this build reads and writes.
 pub const VERSION: i64 = 1;
@@ -31,6 +31,7 @@ pub struct Document {
     pub notify: Option<Vec<String>>,
     pub memory: Option<Memory>,
     pub agent: Agent,
+    pub tool: Tool,
     pub files: Files,
     pub git: Git,
     pub scripts: Scripts,
@@ -54,12 +55,36 @@ pub struct Agent {
 }
 
 #[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table under `[tool]`")]
+pub struct Tool {
+    /// This file's caches and directories are made only where one of these is on `PATH`.
+    pub commands: Vec<Line>,
+    /// What the tool would make as it starts, and the sandbox cannot.
+    pub directories: Vec<Root>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with a `path`")]
+pub struct CopyEntry {
+    pub path: Root,
+    #[serde(default)]
+    pub keeps_tokens: bool,
+    pub stand_in: Option<String>,
+    pub variable: Option<Variable>,
+    pub value: Option<Line>,
+    pub place: Option<Root>,
+    pub git_include: Option<Root>,
+}
+
+#[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table under `[files]`")]
 pub struct Files {
     pub read: Vec<Root>,
     pub write: Vec<Root>,
     pub temporary: Vec<Root>,
     pub caches: Vec<Root>,
+    pub closed: Vec<Root>,
+    pub copies: Vec<CopyEntry>,
     pub disposable: List<PathGlob>,
     pub build_products: List<Glob>,
     pub secrets: List<Glob>,
@@ -165,6 +190,10 @@ impl Document {
             let id: &str = &rule.id.0;
             if !ids.insert(id) {
                 return Err(Fault::new(span, format!("two rules have the id `{id}`"), "give this one another"));
+            }
+            if rule.quiet && !(rule.is_about_outside() && rule.tier == Tier::Deny) {
+                let mend = "give it `when = \"outside\"` and `tier = \"deny\"`, or take `quiet` out";
+                return Err(Fault::new(span, format!("rule `{id}` cannot be quiet"), mend));
             }
             if let Some((problem, mend)) = rule.contradiction() {
                 return Err(Fault::new(span, format!("rule `{id}` {problem}, so it can never match"), mend));

@@ -31,12 +31,19 @@ impl Policy {
         variables
     }
 
-    fn passes(&self, name: &OsStr, value: &OsStr) -> bool {
-        let Environment { remove, keep, forbidden, .. } = &self.environment;
-        let is_judges_key: bool =
-            self.settings.judges.iter().filter_map(|judge| judge.key_env.as_deref()).any(|key| key == name);
+    /// Why a variable stays outside whatever the user passes, if it does.
+    pub fn forbids_variable(&self, name: &OsStr) -> Option<&'static str> {
+        if self.settings.judges.iter().filter_map(|judge| judge.key_env.as_deref()).any(|key| key == name) {
+            Some("it is a judge's key")
+        } else {
+            is_listed(&self.environment.forbidden, name).then_some("the host's or the workspace's policy removes it")
+        }
+    }
+
+    pub(super) fn passes(&self, name: &OsStr, value: &OsStr) -> bool {
+        let Environment { remove, keep, .. } = &self.environment;
         let looks_secret = || is_listed(remove, name) || mirrors::has_login_in_url(&value.to_string_lossy());
-        !is_judges_key && !is_listed(forbidden, name) && (is_listed(keep, name) || !looks_secret())
+        self.forbids_variable(name).is_none() && (is_listed(keep, name) || !looks_secret())
     }
 }
 

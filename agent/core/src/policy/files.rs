@@ -1,23 +1,37 @@
 //! What a policy says of places on disk: the floor's roots, and what is disposable, secret or read at login.
 
 use std::{
+    env,
     ffi::OsStr,
     path::{Path, PathBuf},
 };
 
 use super::{
     Policy,
-    document::Document,
-    pattern::{Glob, List, PathGlob, Places, Root, resolve_existing},
+    document::{CopyEntry, Document},
+    pattern::{Glob, List, PathGlob, Places, Root, resolve_existing, resolve_parent},
+    value::Line,
 };
-use crate::{git_config::Config, state};
+use crate::{
+    copies::{Pointer, SettingsFile},
+    git_config::Config,
+    state,
+};
+
+/// Those that name a configuration file.
+const GIT_VARIABLES: [&str; 2] = ["GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM"];
 
 #[derive(Debug, Default)]
 pub struct Files {
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
-    /// Package managers' settings that name a mirror, and hold a credential too.
-    pub withheld: Vec<PathBuf>,
+    /// Package managers' settings that name a mirror.
+    mirror_files: Vec<PathBuf>,
+    pub copies: Vec<SettingsFile>,
+    /// As they are named, and as they resolve.
+    pub closed: Vec<PathBuf>,
+    /// The directories to make, each with the commands of which one must be installed, if any.
+    needed: Vec<(PathBuf, Vec<Line>)>,
     temporary: Vec<PathBuf>,
     caches: Vec<PathBuf>,
     /// An agent's own directories.
@@ -48,6 +62,10 @@ impl Files {
         add(&mut self.read, [expand(&files.read), login.clone()].concat());
         add(&mut self.write, [expand(&files.write), temporary.clone(), caches.clone()].concat());
         add(&mut self.temporary, temporary);
+        let needed = caches.iter().cloned().chain(expand(&file.tool.directories));
+        self.needed.extend(needed.map(|directory| (directory, file.tool.commands.clone())));
+        self.close(&files.closed, places);
+        files.copies.iter().for_each(|entry| self.add_copy(entry, places));
         add(&mut self.caches, caches);
         add(&mut self.login, login);
         for glob in files.disposable.patterns_mut() {
@@ -63,23 +81,82 @@ impl Files {
         self.bulk_threshold = files.bulk_threshold.map(|count| count.0).or(self.bulk_threshold);
     }
 
-    /// Git stops if it cannot read a file that its configuration names.
-    pub fn follow_git_config(&mut self, Places { home, workspace, .. }: &Places) {
-        let configs = self.read.iter().filter(|path| path.ends_with(".gitconfig") || path.ends_with("git/config"));
-        let mut named: Vec<PathBuf> = Vec::new();
-        for (path, config) in Config::with_includes(configs.cloned().collect(), home) {
-            // What is in the workspace is not the user's own word.
-            if path.canonicalize().is_ok_and(|path| path.starts_with(workspace)) {
-                return;
+    pub fn close(&mut self, roots: &[Root], places: &Places) {
+        for named in roots.iter().flat_map(|root| root.expand(places)) {
+            let resolved = resolve_existing(&named).filter(|resolved| *resolved != named);
+            let link = resolved.as_ref().and_then(|_| resolve_parent(&named));
+            add(&mut self.closed, resolved.into_iter().chain([link.unwrap_or(named)]).collect());
+        }
+    }
+
+    fn add_copy(&mut self, entry: &CopyEntry, places: &Places) {
+        let first = |root: &Option<Root>| root.as_ref()?.expand(places).into_iter().next();
+        let pointer = entry.variable.as_ref().map(|variable| Pointer {
+            variable: variable.0.clone().into(),
+            template: entry.value.as_ref().map_or("{file}", |value| &value.0).to_owned(),
+            place: first(&entry.place),
+            git_include: first(&entry.git_include),
+        });
+        for named in entry.path.expand(places) {
+            self.copies.retain(|known| known.named != named);
+            let (stand_in, pointer) = (entry.stand_in.clone(), pointer.clone());
+            let file = settings_file(named).map(|file| SettingsFile {
+                hides_tokens: !entry.keeps_tokens,
+                stand_in,
+                pointer,
+                ..file
+            });
+            self.copies.extend(file);
+        }
+        // What is in the workspace is the sandbox's to read anyway, and a link there is anyone's to plant.
+        self.copies.retain(|copy| !copy.named.starts_with(&places.workspace));
+    }
+
+    pub fn add_mirror_files(&mut self, files: Vec<(PathBuf, bool)>) {
+        for (named, names_mirror) in files {
+            self.mirror_files.extend(names_mirror.then(|| named.clone()));
+            if self.copies.iter().all(|known| known.named != named) {
+                self.copies.extend(settings_file(named));
             }
-            named.extend(config.needed_paths(home).chain([path]));
+        }
+    }
+
+    /// A settings file is readable as it is unless it holds a token. One that a policy grants by itself needs no copy.
+    pub fn settle_copies(&mut self) {
+        let mut plain = Vec::new();
+        for copy in &mut self.copies {
+            let has_token = copy.holds_token();
+            plain.extend((!copy.hides_tokens || !has_token && copy.named.is_file()).then(|| copy.named.clone()));
+            let mut roots = self.read.iter().chain(&self.write);
+            copy.hides_tokens &= !roots.any(|root| copy.named.starts_with(root) || copy.path.starts_with(root));
+            copy.is_withheld = copy.hides_tokens && has_token;
+        }
+        add(&mut self.read, plain);
+    }
+
+    /// Git stops if it cannot read a file that its configuration names.
+    pub fn follow_git_config(&mut self, Places { home, workspace, variables, .. }: &Places) {
+        let is_chosen =
+            |path: &Path| GIT_VARIABLES.iter().any(|name| variables.get(OsStr::new(name)).is_some_and(|it| it == path));
+        let is_config =
+            |path: &&PathBuf| path.ends_with(".gitconfig") || path.ends_with("git/config") || is_chosen(path);
+        let mut named: Vec<PathBuf> = Vec::new();
+        for first in self.read.iter().filter(is_config) {
+            // What is in the workspace is not the user's own word, and nor is what it includes.
+            let is_users = |path: &Path| !path.canonicalize().is_ok_and(|path| path.starts_with(workspace));
+            let files = Config::with_includes_where(vec![first.clone()], home, is_users);
+            named.extend(files.iter().flat_map(|(path, config)| config.needed_paths(home).chain([path.clone()])));
         }
         named.retain(|path| path.canonicalize().is_ok_and(|path| !home.starts_with(path)));
         add(&mut self.read, named);
     }
 }
 
-fn add(paths: &mut Vec<PathBuf>, more: Vec<PathBuf>) {
+fn settings_file(named: PathBuf) -> Option<SettingsFile> {
+    Some(SettingsFile { path: resolve_existing(&named)?, hides_tokens: true, ..SettingsFile::whole(named) })
+}
+
+pub fn add(paths: &mut Vec<PathBuf>, more: Vec<PathBuf>) {
     for path in more {
         if !paths.iter().any(|known| known.as_os_str() == path.as_os_str()) {
             paths.push(path);
@@ -98,10 +175,19 @@ impl Policy {
         &self.files.write
     }
 
-    /// The settings that name a mirror and that the sandbox cannot read.
+    /// The settings that name a mirror and hold a token, so that the sandbox can have only a copy.
     pub fn withheld_mirror_files(&self) -> impl Iterator<Item = &PathBuf> {
-        let roots = || self.files.read.iter().chain(&self.files.write);
-        self.files.withheld.iter().filter(move |file| !roots().any(|root| file.starts_with(root)))
+        let withheld = self.files.copies.iter().filter(|copy| copy.is_withheld).map(|copy| &copy.named);
+        withheld.filter(|named| self.files.mirror_files.contains(named))
+    }
+
+    pub fn settings_files(&self) -> &[SettingsFile] {
+        &self.files.copies
+    }
+
+    /// What neither a flag nor an answer opens.
+    pub fn closed_places(&self) -> &[PathBuf] {
+        &self.files.closed
     }
 
     /// With their symlinks resolved.
@@ -113,7 +199,11 @@ impl Policy {
     /// cannot write beside them.
     pub fn create_caches(&self) {
         let is_missing = |cache: &&PathBuf| !cache.starts_with(&self.places.workspace) && !cache.exists();
-        for cache in self.files.caches.iter().chain(&self.files.state).filter(is_missing) {
+        let search = self.places.variables.get(OsStr::new("PATH")).cloned().unwrap_or_default();
+        let is_installed = |command: &Line| env::split_paths(&search).any(|place| place.join(&command.0).exists());
+        let needed = self.files.needed.iter().filter(|(directory, _)| is_missing(&directory));
+        let needed = needed.filter(|(_, commands)| commands.is_empty() || commands.iter().any(is_installed));
+        for cache in needed.map(|(directory, _)| directory).chain(self.files.state.iter().filter(is_missing)) {
             // In a home that cannot be written, the tool would have no cache outside a sandbox either.
             let _ = state::create_private(cache);
         }

@@ -11,13 +11,13 @@ use super::{
     source::{Origin, Part, Reach, Source, Stack},
     trust::{self, WORKSPACE_POLICY},
 };
-use crate::{state::Dirs, text::Escaped};
+use crate::{repository, state::Dirs, text::Escaped};
 
 pub const HOST_POLICY: &str = "/etc/syshold/policy.toml";
 
 /// The keys that count in a file that may only tighten.
-const TIGHTENING_KEYS: [&str; 7] =
-    ["version", "extends", "rule", "limits", "backend", "files.secrets", "environment.remove"];
+const TIGHTENING_KEYS: [&str; 8] =
+    ["version", "extends", "rule", "limits", "backend", "files.secrets", "files.closed", "environment.remove"];
 
 /// What the command line adds to the policies that are always read.
 #[derive(Clone, Debug, Default)]
@@ -35,9 +35,11 @@ pub struct Layers {
     pub main: Vec<Part>,
     /// Decided on its own.
     pub host: Vec<Part>,
-    /// A workspace's policy that the user has not trusted. Decided on its own.
-    pub untrusted: Vec<Part>,
+    /// The policies of the workspace and of its repository that the user has not trusted. Each is decided on its own.
+    pub untrusted: Vec<Vec<Part>>,
     pub warnings: Vec<String>,
+    /// How the places of rules begin that the end of the user's own policy overrides.
+    pub earlier_files: Vec<String>,
 }
 
 impl Layers {
@@ -51,14 +53,21 @@ impl Layers {
             None => {}
         }
 
-        // To name the workspace's own file with `--policy` is to trust it for this run.
-        let mut untrusted: Option<Source> = Source::read_planted(&workspace.join(WORKSPACE_POLICY))?
-            .filter(|planted| named.as_ref().is_none_or(|named| named.origin != planted.origin));
-        if let Some(parts) =
-            untrusted.as_ref().map(|planted| trust::vouched(dirs, workspace, planted)).transpose()?.flatten()
-        {
-            main.adopt(parts);
-            untrusted = None;
+        layers.earlier_files = main.parts.iter().map(|part| format!("{}:", part.source.origin)).collect();
+        layers.earlier_files.extend(["built in".to_owned(), "built-in ".to_owned()]);
+
+        let mut untrusted = Vec::new();
+        let top = repository::top(workspace, &dirs.home.canonicalize().unwrap_or_default());
+        for directory in top.filter(|top| *top != workspace).into_iter().chain([workspace]) {
+            let base = (directory != workspace).then(|| directory.to_owned());
+            // To name the workspace's own file with `--policy` is to trust it for this run.
+            let planted = Source::read_planted(&directory.join(WORKSPACE_POLICY))?
+                .filter(|planted| named.as_ref().is_none_or(|named| named.origin != planted.origin));
+            let Some(planted) = planted else { continue };
+            match trust::vouched(dirs, directory, &planted)? {
+                Some(parts) => main.adopt(rebased(parts, &base)),
+                None => untrusted.push((planted, base)),
+            }
         }
         if let Some(named) = named {
             main.push(named)?;
@@ -66,8 +75,8 @@ impl Layers {
         if let Some(name) = sources.profile.as_deref().filter(|name| *name != NO_PROFILE) {
             main.push_over_builtins(agent::profile(name)?)?;
         }
-        if let Some(source) = untrusted {
-            layers.add_untrusted(source, &main, dirs)?;
+        for (source, base) in untrusted {
+            layers.add_untrusted(source, base, &main, dirs)?;
         }
         if let Some(source) = Source::read(host_policy)? {
             layers.add_host(source, dirs)?;
@@ -83,14 +92,15 @@ impl Layers {
         Ok(Self { main: main.parts, ..Self::default() })
     }
 
-    fn add_untrusted(&mut self, source: Source, main: &Stack<'_>, dirs: &Dirs) -> Result<()> {
+    fn add_untrusted(&mut self, source: Source, base: Option<PathBuf>, main: &Stack<'_>, dirs: &Dirs) -> Result<()> {
         let origin: Origin = source.origin.clone();
         let mut stack: Stack<'_> = Stack::new(&dirs.home, Reach::Builtins);
         stack.push(source)?;
         // Deciding the default policy again on its own would take back every exception that the user has made to it.
-        self.untrusted = stack.parts.into_iter().filter(|part| !main.has(&part.source.origin)).collect();
+        stack.parts.retain(|part| !main.has(&part.source.origin));
         let ignored: Vec<String> =
-            self.untrusted.iter().filter(|part| part.source.origin == origin).flat_map(ignored_until_trusted).collect();
+            stack.parts.iter().filter(|part| part.source.origin == origin).flat_map(ignored_until_trusted).collect();
+        self.untrusted.push(rebased(stack.parts, &base));
         if !ignored.is_empty() {
             self.warnings.push(format!(
                 "{origin} is not trusted, so it can only tighten; ignored: {}. Read it, then run `syshold policy trust`",
@@ -114,6 +124,10 @@ impl Layers {
         self.host = stack.parts;
         Ok(())
     }
+}
+
+fn rebased(parts: Vec<Part>, base: &Option<PathBuf>) -> Vec<Part> {
+    parts.into_iter().map(|part| Part { base: base.clone().filter(|_| part.source.path().is_some()), ..part }).collect()
 }
 
 /// All that an untrusted file says to no effect.

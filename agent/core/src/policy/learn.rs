@@ -37,6 +37,7 @@ struct Shape {
     program: String,
     args: Option<String>,
     via: Option<String>,
+    is_outside: bool,
     unless: Vec<String>,
     reason: &'static str,
 }
@@ -52,7 +53,7 @@ pub fn learn(decisions: &[&Decision], workspace: &Path, home: &Path) -> String {
         let draft: Result<(Shape, String), &str> = if refused.contains(&(question.action, &question.target)) {
             Err("a person denied it")
         } else {
-            draft(question, workspace, home)
+            draft(question, Some(workspace), home)
         };
         match draft {
             Ok((shape, target)) => rules.entry(shape).or_default().insert(target),
@@ -61,11 +62,37 @@ pub fn learn(decisions: &[&Decision], workspace: &Path, home: &Path) -> String {
     }
     let mut text: String = format!("# A draft. Read each rule before you use it.\nversion = {VERSION}\n");
     text.extend(left_out);
-    text.extend((1..).zip(rules).map(|(number, (shape, targets))| shape.write(number, targets)));
+    text.extend((1..).zip(rules).map(|(number, (shape, targets))| shape.write(format!("learned-{number}"), targets)));
     text
 }
 
-fn draft(question: &Decision, workspace: &Path, home: &Path) -> Result<(Shape, String), &'static str> {
+/// One rule, for a policy that applies in every workspace. `name` makes its id from the rest of it.
+pub fn rule_for(
+    question: &Decision,
+    unit: Option<(&Path, bool)>,
+    home: &Path,
+    name: impl Fn(&str) -> String,
+) -> Result<String, &'static str> {
+    let Some((unit, writes)) = unit else {
+        // A yes to a name holds for the address that it turns out to have, and so must the rule.
+        let nearby =
+            if let Target::Host { .. } = question.target { Facts::LOOPBACK | Facts::PRIVATE } else { Facts::empty() };
+        let (shape, target) = draft(&Decision { facts: question.facts | nearby, ..question.clone() }, None, home)?;
+        return Ok(shape.write(name(&shape.write(String::new(), [target.clone()].into())), [target].into()));
+    };
+    let kinds = [Kind::Read, Kind::Exec].iter().chain(CHANGES.iter().filter(|_| writes));
+    let lines: [(&str, Value); 5] = [
+        ("action", kinds.map(Kind::to_string).collect::<Vec<_>>().into()),
+        ("path", format!("{}/", quote_path(unit, None, home)).into()),
+        ("when", "outside".into()),
+        ("tier", "allow".into()),
+        ("reason", "a person allowed this".into()),
+    ];
+    let body: String = lines.iter().map(|(key, value)| assignment(key, value)).collect();
+    Ok(format!("\n[[rule]]\n{}{body}", assignment("id", &name(&body).into())))
+}
+
+fn draft(question: &Decision, workspace: Option<&Path>, home: &Path) -> Result<(Shape, String), &'static str> {
     if question.facts.intersects(ABOUT_CONTENT) {
         return Err("the question was about content, which a rule cannot name");
     }
@@ -87,8 +114,10 @@ fn draft(question: &Decision, workspace: &Path, home: &Path) -> Result<(Shape, S
         key,
         port,
         program: quote(name(actor)),
-        args: (question.action == Kind::Exec).then(|| exact_arguments(actor)),
+        args: (question.action == Kind::Exec && !question.facts.contains(Facts::OUTSIDE))
+            .then(|| exact_arguments(actor)),
         via: programs.find(is_purposeful).map(|program| quote(name(program))),
+        is_outside: question.facts.contains(Facts::OUTSIDE),
         unless: (hazards(question) - question.facts).names().collect(),
         reason: match question.by {
             Decider::Person | Decider::Grant => "a person allowed this",
@@ -115,17 +144,18 @@ fn hazards(question: &Decision) -> Facts {
 }
 
 impl Shape {
-    fn write(self, number: u32, targets: BTreeSet<String>) -> String {
+    fn write(&self, id: String, targets: BTreeSet<String>) -> String {
         let tier: Tier = if CHANGES.contains(&self.action) { Tier::Keep } else { Tier::Allow };
-        let lines: [(&str, Option<Value>); 10] = [
-            ("id", Some(format!("learned-{number}").into())),
+        let lines: [(&str, Option<Value>); 11] = [
+            ("id", Some(id.into())),
             ("action", Some(self.action.to_string().into())),
             (self.key, one_or_list(targets.into_iter().collect())),
             ("port", self.port.map(|port| i64::from(port).into())),
-            ("program", Some(self.program.into())),
-            ("args", self.args.map(Value::from)),
-            ("via", self.via.map(Value::from)),
-            ("unless", one_or_list(self.unless)),
+            ("program", Some(self.program.clone().into())),
+            ("args", self.args.clone().map(Value::from)),
+            ("via", self.via.clone().map(Value::from)),
+            ("when", self.is_outside.then(|| "outside".into())),
+            ("unless", one_or_list(self.unless.clone())),
             ("tier", Some(tier.to_string().into())),
             ("reason", Some(self.reason.into())),
         ];
@@ -153,10 +183,11 @@ fn exact_arguments(program: &Program) -> String {
     format!("^{}$", words.collect::<String>())
 }
 
-fn quote_path(path: &Path, workspace: &Path, home: &Path) -> String {
-    let (start, rest): (&str, &Path) = [("./", workspace), ("~/", home), ("/", Path::new("/"))]
+fn quote_path(path: &Path, workspace: Option<&Path>, home: &Path) -> String {
+    let (start, rest): (&str, &Path) = [("./", workspace), ("~/", Some(home))]
         .into_iter()
-        .find_map(|(start, base)| Some((start, path.strip_prefix(base).ok()?)))
+        .chain([("/", Some(Path::new("/")))])
+        .find_map(|(start, base)| Some((start, path.strip_prefix(base?).ok()?)))
         .unwrap_or(("/", path));
     if rest.as_os_str().is_empty() {
         // With a trailing slash, a directory would stand for all that is in it.

@@ -1,6 +1,6 @@
 //! Makes one policy of the files of every layer.
 
-use std::mem::take;
+use std::{borrow::Cow, mem::take};
 
 use super::{
     Policy,
@@ -18,17 +18,18 @@ use crate::{
     text::Escaped,
 };
 
+/// The name of the layer that has the user's own policy.
+pub const MAIN: &str = "policy";
+
 impl Policy {
     pub(super) fn merge(layers: Layers, places: Places) -> Self {
-        let Layers { mut main, mut host, mut untrusted, warnings } = layers;
-        let mut first: Layer = layer("policy", &mut main, &places);
-        first.rules.insert(0, Placed { rule: rules::unmatched(), place: "built in".to_owned() });
-        let decided: Vec<Layer> = vec![
-            first,
-            layer("host", &mut host, &places),
-            layer("untrusted workspace", &mut untrusted, &places),
-            own_files_layer(&main),
-        ];
+        let Layers { mut main, mut host, mut untrusted, warnings, earlier_files } = layers;
+        let mut first: Layer = layer(MAIN, &mut main, &places);
+        let fallbacks = [rules::unmatched(), rules::unmatched_outside()];
+        first.rules.splice(0..0, fallbacks.map(|rule| Placed { rule, place: "built in".to_owned() }));
+        let mut decided = vec![first, layer("host", &mut host, &places)];
+        decided.extend(untrusted.iter_mut().map(|parts| layer("untrusted workspace", parts, &places)));
+        decided.push(own_files_layer(main.iter().chain(untrusted.iter().flatten().filter(|part| part.base.is_some()))));
         let mut policy: Self = Self {
             rules: Rules { layers: decided, mirrors: Vec::new(), endpoints: Vec::new(), guarded_ports: Vec::new() },
             files: Default::default(),
@@ -39,12 +40,15 @@ impl Policy {
             settings: Default::default(),
             places,
             warnings,
+            earlier_files,
         };
         main.iter().for_each(|part| policy.check_write_roots(part));
-        main.iter_mut().for_each(|part| policy.apply(&mut part.document, part.source.path().is_none()));
-        policy.files.follow_git_config(&policy.places);
+        main.iter_mut().for_each(|part| policy.apply(part));
         host.iter().for_each(|part| policy.settings.constrain(&part.document));
-        host.iter_mut().chain(&mut untrusted).for_each(|part| policy.tighten(&mut part.document));
+        host.iter_mut().chain(untrusted.iter_mut().flatten()).for_each(|part| policy.tighten(&mut part.document));
+        policy.files.follow_git_config(&policy.places);
+        policy.follow_login_files();
+        policy.files.settle_copies();
         policy.guard_memory();
         policy
     }
@@ -52,7 +56,7 @@ impl Policy {
     /// A built-in policy lists what a host might have. The user means what they list.
     fn check_write_roots(&mut self, part: &Part) {
         let roots = part.document.files.write.iter().filter(|_| part.source.path().is_some());
-        for root in roots.flat_map(|root| root.expand(&self.places)) {
+        for root in roots.flat_map(|root| root.expand(&places_of(part, &self.places))).collect::<Vec<_>>() {
             if !root.starts_with(&self.places.workspace) && !root.exists() {
                 self.warnings.push(format!(
                     "{} does not exist, so `files.write` cannot grant it; make it, or list it under `files.caches`",
@@ -62,9 +66,11 @@ impl Policy {
         }
     }
 
-    fn apply(&mut self, file: &mut Document, is_built_in: bool) {
+    fn apply(&mut self, part: &mut Part) {
+        let (places, is_built_in) = (places_of(part, &self.places), part.source.path().is_none());
+        let file = &mut part.document;
         self.settings.apply(file);
-        self.files.apply(file, is_built_in, &self.places);
+        self.files.apply(file, is_built_in, &places);
         self.apply_agent(file);
         self.git_keys.append(take(&mut file.git.runs_programs));
         self.scripts.shells.append(take(&mut file.scripts.shells));
@@ -79,12 +85,12 @@ impl Policy {
         let mut mirrors: Mirrors = Mirrors::default();
         mirrors.add(&file.network.mirror_files, &file.network.mirror_variables, &self.places);
         self.rules.mirrors.extend(mirrors.hosts);
-        self.files.read.extend(mirrors.readable);
-        self.files.withheld.extend(mirrors.withheld);
+        self.files.add_mirror_files(mirrors.files);
     }
 
     fn tighten(&mut self, file: &mut Document) {
         self.settings.tighten(file);
+        self.files.close(&file.files.closed, &self.places);
         self.files.secrets.widen(take(&mut file.files.secrets));
         self.environment.forbidden.widen(take(&mut file.environment.remove));
     }
@@ -98,13 +104,20 @@ impl Policy {
     }
 }
 
+fn places_of<'a>(part: &Part, places: &'a Places) -> Cow<'a, Places> {
+    part.base.clone().map_or(Cow::Borrowed(places), |workspace| Cow::Owned(Places { workspace, ..places.clone() }))
+}
+
 /// Takes the rules out of these files.
 fn layer(name: &'static str, parts: &mut [Part], places: &Places) -> Layer {
     let mut rules: Vec<Placed> = Vec::new();
     for part in parts {
+        let places = &places_of(part, places);
         for (line, written) in part.rule_lines().into_iter().zip(take(&mut part.document.rule)) {
             let mut rule: Rule = written.into_inner();
             rule.bind(places);
+            // Only the user can silence a refusal.
+            rule.quiet &= name == MAIN;
             rules.push(Placed { rule, place: format!("{}:{line}", part.source.origin) });
         }
     }
@@ -112,8 +125,8 @@ fn layer(name: &'static str, parts: &mut [Part], places: &Places) -> Layer {
 }
 
 /// Guards the files that the policy was read from, which may lie where the sandbox can write.
-fn own_files_layer(parts: &[Part]) -> Layer {
-    let paths: List<PathGlob> = List::of(parts.iter().filter_map(|part| part.source.path()).map(PathGlob::exact));
+fn own_files_layer<'a>(parts: impl Iterator<Item = &'a Part>) -> Layer {
+    let paths: List<PathGlob> = List::of(parts.filter_map(|part| part.source.path()).map(PathGlob::exact));
     let reason: &str = "this file is part of the policy, so it decides what the next sandbox may do";
     let rule: Rule = Rule { path: Some(paths), ..Rule::blanket("policy-file", &CHANGES, Tier::Ask, reason) };
     Layer { name: "policy's own files", rules: vec![Placed { rule, place: "built in".to_owned() }] }

@@ -14,16 +14,11 @@ use super::{
 };
 use crate::action::Target;
 
-/// A line with one of these, in any case, may hold a credential.
-const CREDENTIAL_WORDS: [&str; 6] = ["_auth", "authident", "token", "password", "passphrase", "authorization"];
-
 #[derive(Debug, Default)]
 pub struct Mirrors {
     pub hosts: Vec<Target>,
-    /// The files that have no credential in them, and so may be read in the sandbox.
-    pub readable: Vec<PathBuf>,
-    /// The other files, if they name a mirror.
-    pub withheld: Vec<PathBuf>,
+    /// Those that were read, and whether each names a mirror.
+    pub files: Vec<(PathBuf, bool)>,
 }
 
 impl Mirrors {
@@ -49,12 +44,7 @@ impl Mirrors {
         let settings =
             lines.filter(|line| !line.starts_with(['#', ';']) && !line.contains("xmlns") && !line.contains(".xsd"));
         let hosts: Vec<Target> = settings.flat_map(hosts_in).collect();
-        let lower: String = source.text.to_lowercase();
-        if !CREDENTIAL_WORDS.iter().any(|word| lower.contains(word)) && !has_login_in_url(&lower) {
-            self.readable.push(path.to_owned());
-        } else if !hosts.is_empty() {
-            self.withheld.push(path.to_owned());
-        }
+        self.files.push((path.to_owned(), !hosts.is_empty()));
         self.hosts.extend(hosts);
     }
 }

@@ -3,6 +3,7 @@
 //! [`Policy::load`] does all the reading: `layers` finds the files, `source` follows `extends`, `document` parses each
 //! and `merge` combines them. After that, nothing that a policy is asked looks at the disk.
 
+mod adopt;
 mod agent;
 mod builtin;
 mod diagnostic;
@@ -11,8 +12,10 @@ mod environment;
 mod files;
 mod layers;
 mod learn;
+mod login;
 mod merge;
 mod mirrors;
+mod outside;
 mod pattern;
 mod rule;
 mod rules;
@@ -30,6 +33,7 @@ use std::{env, net::IpAddr, path::Path};
 
 use anyhow::{Context, Result};
 
+pub use adopt::Draft;
 pub use agent::{Memory, agent_names, choose_profile};
 pub use layers::Sources;
 pub use learn::learn;
@@ -62,6 +66,7 @@ pub struct Policy {
     settings: Settings,
     places: Places,
     warnings: Vec<String>,
+    earlier_files: Vec<String>,
 }
 
 impl Policy {
@@ -132,5 +137,6 @@ impl Policy {
 fn places(dirs: &Dirs, workspace: &Path) -> Result<Places> {
     let resolve =
         |path: &Path| pattern::resolve_existing(path).with_context(|| format!("cannot resolve {}", Escaped::new(path)));
-    Ok(Places { home: resolve(&dirs.home)?, workspace: resolve(workspace)?, variables: env::vars_os().collect() })
+    let (home, workspace) = (resolve(&dirs.home)?, resolve(workspace)?);
+    Ok(Places { home, workspace, variables: env::vars_os().collect(), annexes: Default::default() })
 }

@@ -32,6 +32,9 @@ pub struct Rule {
     #[serde(default)]
     pub unless: Many<Fact>,
     pub after_secret: Option<bool>,
+    /// Its refusals get a record and no message: they are of paths that tools only try.
+    #[serde(default)]
+    pub quiet: bool,
 }
 
 /// All that a rule may look at.
@@ -63,6 +66,7 @@ impl Rule {
             when: Many::default(),
             unless: Many::default(),
             after_secret: None,
+            quiet: false,
         }
     }
 
@@ -101,6 +105,11 @@ impl Rule {
         self.tier >= Tier::Judge
     }
 
+    /// Whether it is about paths outside the floor. It is then about no others, and no other rule is about those.
+    pub fn is_about_outside(&self) -> bool {
+        self.when.0.iter().any(|fact| fact.0 == Facts::OUTSIDE)
+    }
+
     /// Whether it matches every action of its kinds.
     pub fn is_blanket(&self) -> bool {
         let names_target: bool = self.path.is_some() || self.host.is_some() || self.port.is_some();
@@ -128,6 +137,7 @@ impl Rule {
         let facts: Facts = question.action.facts;
         self.concerns(question.action.kind)
             && facts.contains(self.required())
+            && (!facts.contains(Facts::OUTSIDE) || self.is_about_outside())
             && !facts.intersects(self.excluded())
             && self.matches_lineage(question.lineage, doubt)
             && self.matches_path(&question.action.target, doubt)
@@ -167,6 +177,8 @@ impl Rule {
 
     pub fn ruling(&self) -> Ruling {
         let reason: &str = self.reason.as_ref().map_or("the rule gives no reason", |line| &line.0);
-        Ruling { tier: self.tier, rule: self.id.0.clone(), reason: reason.to_owned() }
+        // No model opens the home.
+        let tier = if self.tier == Tier::Judge && self.is_about_outside() { Tier::Ask } else { self.tier };
+        Ruling { tier, rule: self.id.0.clone(), reason: reason.to_owned() }
     }
 }

@@ -5,10 +5,11 @@ use std::net::IpAddr;
 use clap::ValueEnum;
 
 use super::{
-    pattern::Ports,
+    pattern::{Many, Ports},
     rule::{Question, Rule},
+    value::Fact,
 };
-use crate::action::{Action, Kind, Lineage, Ruling, Target, Tier};
+use crate::action::{Action, Facts, Kind, Lineage, Ruling, Target, Tier};
 
 /// A rule, and where it is written.
 #[derive(Debug)]
@@ -47,14 +48,24 @@ pub fn unmatched() -> Rule {
     Rule::blanket("unmatched", Kind::value_variants(), Tier::Ask, "no rule of the policy matches this action")
 }
 
+/// The same for a path outside the floor.
+pub fn unmatched_outside() -> Rule {
+    let reason = "the sandbox is not granted this path, and no rule lets a person grant it";
+    let rule = Rule::blanket("outside-unmatched", Kind::value_variants(), Tier::Deny, reason);
+    Rule { when: Many(vec![Fact(Facts::OUTSIDE)]), ..rule }
+}
+
 impl Rules {
     pub fn decide(&self, action: &Action, answer: Option<IpAddr>, lineage: &Lineage) -> Ruling {
+        self.decisive(action, answer, lineage).map_or_else(|| unmatched().ruling(), Rule::ruling)
+    }
+
+    pub fn decisive(&self, action: &Action, answer: Option<IpAddr>, lineage: &Lineage) -> Option<&Rule> {
         let question: Question<'_> = self.question(action, answer, lineage);
         let last_matches = (self.layers.iter())
             .filter_map(|layer| layer.rules.iter().map(|placed| &placed.rule).rfind(|rule| rule.matches(&question)));
         // Of equal tiers the earlier layer speaks, so an untrusted file cannot reword a question.
-        let highest: Option<&Rule> = last_matches.reduce(|best, rule| if rule.tier > best.tier { rule } else { best });
-        highest.map_or_else(|| unmatched().ruling(), Rule::ruling)
+        last_matches.reduce(|best, rule| if rule.tier > best.tier { rule } else { best })
     }
 
     /// Every rule that matches, in the order in which they are written.
@@ -67,12 +78,13 @@ impl Rules {
             .collect()
     }
 
-    /// The rules that could hold an action of this kind: those that no later blanket rule overrides.
+    /// The rules that could hold an action of this kind inside the floor: those that no later blanket rule overrides.
     pub fn holding(&self, kind: Kind) -> impl Iterator<Item = &Rule> {
         self.layers.iter().flat_map(move |layer| {
             let is_blanket = |placed: &Placed| placed.rule.concerns(kind) && placed.rule.is_blanket();
             let live: &[Placed] = &layer.rules[layer.rules.iter().rposition(is_blanket).unwrap_or(0)..];
-            live.iter().map(|placed| &placed.rule).filter(move |rule| rule.concerns(kind) && rule.holds())
+            let rules = live.iter().map(|placed| &placed.rule);
+            rules.filter(move |rule| rule.concerns(kind) && rule.holds() && !rule.is_about_outside())
         })
     }
 

@@ -16,7 +16,7 @@ use crate::{state::Dirs, text::Escaped};
 const WIDTH: usize = 100;
 
 /// A rule's keys, in the order in which one reads it.
-const RULE_KEYS: [&str; 13] = [
+const RULE_KEYS: [&str; 14] = [
     "id",
     "action",
     "path",
@@ -29,6 +29,7 @@ const RULE_KEYS: [&str; 13] = [
     "unless",
     "after_secret",
     "tier",
+    "quiet",
     "reason",
 ];
 
@@ -59,8 +60,8 @@ pub fn show(sources: &Sources, dirs: &Dirs, workspace: &Path) -> Result<String> 
 impl Layers {
     pub(super) fn show(&self) -> Result<String> {
         let mut text: String = format!("version = {VERSION}\nextends = []\n{}", layer(&self.main, |_| true)?);
-        for (name, parts) in [("The host's policy", &self.host), ("The untrusted workspace's policy", &self.untrusted)]
-        {
+        let untrusted = self.untrusted.iter().map(|parts| ("The untrusted workspace's policy", parts));
+        for (name, parts) in [("The host's policy", &self.host)].into_iter().chain(untrusted) {
             if !parts.is_empty() {
                 write!(text, "\n# {name} is decided on its own, and the higher tier applies.\n")?;
                 for line in layer(parts, only_tightens)?.lines() {
@@ -82,7 +83,7 @@ fn layer(parts: &[Part], counts: fn(&str) -> bool) -> Result<String> {
             rules.extend(RULE_KEYS.iter().filter_map(|key| Some(assignment(key, rule.get(key)?))));
         }
         table.retain(|key, value| match value {
-            _ if ["version", "extends", "rule"].contains(&key) => false,
+            _ if ["version", "extends", "rule", "tool"].contains(&key) => false,
             Value::Table(inner) => {
                 inner.retain(|name, _| counts(key) || counts(&format!("{key}.{name}")));
                 !inner.is_empty()

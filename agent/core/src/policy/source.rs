@@ -122,6 +122,8 @@ fn open(path: &Path, flags: OFlag) -> Result<Option<File>> {
 pub struct Part {
     pub source: Source,
     pub document: Document,
+    /// Where its relative paths start, if that is a directory above the workspace.
+    pub base: Option<PathBuf>,
 }
 
 impl Part {
@@ -189,7 +191,7 @@ impl<'a> Stack<'a> {
             }
         }
         self.trail.pop();
-        self.parts.push(Part { source, document });
+        self.parts.push(Part { source, document, base: None });
         Ok(())
     }
 

@@ -13,6 +13,7 @@ use tempfile::NamedTempFile;
 use super::source::{Part, Reach, Source, Stack};
 use crate::{
     action::Digest,
+    repository,
     state::{self, Dirs},
     text::{self, Escaped},
 };
@@ -51,9 +52,17 @@ fn digests(parts: &[Part]) -> Vec<Digest> {
     parts.iter().filter(|part| part.source.path().is_some()).map(|part| digest(&part.source)).collect()
 }
 
+/// The workspace, or else the top of its repository if only that has a policy.
+fn nearest_policy(dirs: &Dirs, workspace: &Path) -> Result<PathBuf> {
+    let workspace = workspace.canonicalize()?;
+    let has_one = |directory: &Path| directory.join(WORKSPACE_POLICY).exists();
+    let top = repository::top(&workspace, &dirs.home.canonicalize().unwrap_or_default());
+    Ok(top.filter(|top| !has_one(&workspace) && has_one(top)).unwrap_or(&workspace).to_owned())
+}
+
 /// Trusts a workspace's policy as it is now. Returns the files that this covers.
 pub fn trust(dirs: &Dirs, workspace: &Path) -> Result<Vec<PathBuf>> {
-    let workspace: PathBuf = workspace.canonicalize()?;
+    let workspace = nearest_policy(dirs, workspace)?;
     let source: Source = Source::read_planted(&workspace.join(WORKSPACE_POLICY))?
         .with_context(|| format!("{} has no {WORKSPACE_POLICY}", Escaped::new(&workspace)))?;
     let parts: Vec<Part> = with_bases(source, &dirs.home)?;
@@ -67,7 +76,7 @@ pub fn trust(dirs: &Dirs, workspace: &Path) -> Result<Vec<PathBuf>> {
 
 /// Withdraws trust. Returns whether there was any.
 pub fn distrust(dirs: &Dirs, workspace: &Path) -> Result<bool> {
-    let path: PathBuf = record_path(dirs, &workspace.canonicalize()?);
+    let path: PathBuf = record_path(dirs, &nearest_policy(dirs, workspace)?);
     match fs::remove_file(&path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
         removed => removed.map(|()| true).with_context(|| format!("cannot remove {}", Escaped::new(&path))),

@@ -13,8 +13,8 @@ use anyhow::{Context, Result, ensure};
 use super::Choice;
 use crate::{
     action::{Action, Facts, Kind, Lineage, Program, Ruling, Target},
-    assess::Assessor,
-    call::{Actor, Call, CallId, Entry, ImageId, Object, Request, Shape, Verdict},
+    assess::{Assessor, Barrier},
+    call::{Actor, Call, CallId, Entry, ImageId, Object, Request, Shape},
     floor::Floor,
     net,
     policy::{self, Match, Policy},
@@ -133,12 +133,15 @@ fn survey(
     let Some(call) = call(kind, path) else {
         return Ok(Ok(if path.starts_with(workspace.root()) { Facts::WORKSPACE } else { Facts::empty() }));
     };
-    let floor: Floor = supervisor::lay_floor(policy, &workspace)?;
+    let floor: Floor = supervisor::lay_rings(policy, &workspace, dirs, Default::default(), &[])?;
     let request: Request = Request { id: CallId(0), actor: Actor { pid: 0, tid: 0, image: ImageId::LAUNCHER }, call };
     let assessor: Assessor = Assessor::new(Arc::clone(policy), workspace, Arc::new(floor), dirs);
+    if let Some(crossing) = assessor.crossings(&request.call).unwrap_or_default().first() {
+        let closed = "refused by the floor, before any rule: it is a closed place";
+        return Ok(if crossing.barrier == Some(Barrier::Closed) { Err(closed) } else { Ok(crossing.action.facts) });
+    }
     let routine: &str = "routine: it is disposable, so no rule is asked";
     Ok(match assessor.plan(&request, lineage, &|_| false) {
-        Err(Verdict::Refuse(_)) => Err("refused by the floor, before any rule: see `read` and `write` under `[files]`"),
         Ok(plan) => plan.actions.first().map(|action| action.facts).ok_or(routine),
         _ => anyhow::bail!("{} exists already; ask about `overwrite`", Escaped::new(path)),
     })

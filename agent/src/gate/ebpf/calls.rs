@@ -11,12 +11,19 @@ use std::{
 
 use nix::errno::Errno;
 use syshold_abi::{
-    Class, Identity, Kind, Marks, Report, Text, Traits,
+    Class, Identity, Kind, Marks, Report, Rights, Text, Traits,
     routine::{self, Known, Reading},
 };
 
-use super::finder::{Finder, upright};
-use crate::call::{Call, Entry, Exec, Load, Names, Object, Peer, Protocol, Shape, Unreadable, Watch};
+use super::{
+    finder::{Finder, upright},
+    rings,
+};
+use crate::{
+    action,
+    call::{Call, Entry, Exec, Load, Names, Object, Outside, Peer, Protocol, Shape, Unreadable, Watch},
+    floor::Standing,
+};
 
 /// A report with its texts.
 pub struct Sighting<'a> {
@@ -37,7 +44,7 @@ pub enum Settled {
     Routine(Marks),
     /// Code of the system's, in a sandbox of root's.
     SystemFile,
-    /// The path no longer leads to what the hook saw.
+    /// The path no longer leads to what the hook saw, or the hook has been told what it lacked.
     Moved,
     Fails(Errno),
 }
@@ -91,8 +98,40 @@ impl Sighting<'_> {
             },
             Kind::CONNECT => Call::Connect { socket, protocol: self.protocol(), peer: self.peer(finder)? },
             Kind::LISTEN => Call::Listen { socket, protocol: self.protocol(), address: self.peer(finder)? },
+            Kind::OUTSIDE => Call::Outside(self.outside(finder)?),
             _ => return Err(Settled::Fails(Errno::EPERM)),
         })
+    }
+
+    fn outside(&self, finder: &mut Finder) -> Result<Outside, Settled> {
+        let (path, needed) = (self.path(), Rights::from_bits_truncate(self.report.number as u32));
+        let (subject, reach) = if self.has(Traits::ADDS_NAME) || self.has(Traits::REMOVES_NAME) {
+            let kind = if self.has(Traits::ADDS_NAME) { action::Kind::Create } else { action::Kind::Delete };
+            let directory = parent(finder, &path, self.report.file)?;
+            (directory, Outside { kind, path, is_directory: self.has(Traits::DIRECTORY), shared_inode: None })
+        } else {
+            let kind = match needed.intersects(Rights::WRITE | Rights::CHANGE) {
+                true => action::Kind::Overwrite,
+                false if self.has(Traits::PROGRAM) => action::Kind::Exec,
+                false => action::Kind::Read,
+            };
+            let file = self.file(finder)?;
+            let reach = Outside::on(kind, path, &file.metadata);
+            (file, reach)
+        };
+        let floor = &finder.floor;
+        let is_granted = || {
+            let is_listing = reach.is_directory && !reach.writes();
+            floor.standing(&reach) == Standing::Granted
+                && (is_listing || floor.landlock_cover(&subject.path, reach.writes()).is_some())
+        };
+        if rings::supply(&finder.link, floor, &subject.path, needed) {
+            Err(Settled::Moved)
+        } else if !floor.is_watched() || is_granted() {
+            Err(Settled::Routine(Marks::empty()))
+        } else {
+            Ok(reach)
+        }
     }
 
     pub fn has(&self, traits: Traits) -> bool {

@@ -21,7 +21,7 @@ use nix::{
     sys::socket::{self, sockopt},
     unistd,
 };
-use syshold_abi::{Finding, Identity, Query, RawVerdict, Ruling};
+use syshold_abi::{Finding, Identity, Query, RawVerdict, Rights, Ruling};
 use syshold_daemon::{
     DEFAULT_SOCKET,
     wire::{self, Notice, Order, Pass, Start, Ticket},
@@ -199,6 +199,11 @@ impl Link {
     pub fn confirm(&self, file: BorrowedFd<'_>, expected: Identity) -> Option<bool> {
         let finding: Finding = self.ask(file, Query { expected, ..Query::zeroed() })?;
         finding.contains(Finding::EXPECTED).then(|| finding.contains(Finding::OWN))
+    }
+
+    /// Returns whether the hooks took them.
+    pub fn grant(&self, file: BorrowedFd<'_>, rights: Rights) -> bool {
+        self.ask(file, Query { rights: rights.bits().into(), ..Query::zeroed() }).is_some()
     }
 
     /// Lets the sandbox open this terminal by its name.

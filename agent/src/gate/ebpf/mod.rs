@@ -3,7 +3,9 @@
 mod calls;
 mod finder;
 mod link;
+mod listener;
 mod reader;
+mod rings;
 
 use std::{
     os::fd::{AsFd, BorrowedFd},
@@ -19,11 +21,11 @@ use anyhow::{Context, Result};
 use bytemuck::Zeroable;
 use syshold_abi::{Class, Filter};
 use syshold_daemon::wire::{Ending, Order, Pass, Start};
-use syshold_sys::bpf;
+use syshold_sys::{bpf, notify::Listener};
 
 use super::{Gate, Sink, Started, Tracker};
 use crate::{
-    call::{CallId, Names, Pattern, Verdict, Watch},
+    call::{CallId, Event, Names, Pattern, Verdict, Watch},
     floor::{Killer, Launch, Paused},
 };
 pub use calls::Sighting;
@@ -39,7 +41,7 @@ const LAST_REPORTS: Duration = Duration::from_secs(30);
 impl Daemon {
     /// `agents` are the programs whose commands begin steps, besides the first.
     pub(crate) fn launch(mut self, launch: Launch, watch: &Watch, agents: &Names, sink: Sink) -> Result<Started> {
-        let paused: Paused = launch.spawn(None)?;
+        let paused = spawn(&launch, &sink)?;
         // A held call restarts in a loop, and on a busy CPU that loop would keep its answer waiting.
         let _ = bpf::run_briefly();
         let pass: Pass = self.enrol(Start::new(paused.pid(), launch.limits, filter(watch, agents)))?;
@@ -47,6 +49,7 @@ impl Daemon {
         if let Some(terminal) = &launch.terminal {
             link.adopt(terminal.pty.as_fd()).context("the hooks do not answer")?;
         }
+        rings::grant_roots(&link, &launch.floor);
         let reader: Reader = Reader::new(Finder::new(Arc::clone(&link), launch.floor), watch.clone(), sink);
         let (sender, ending) = mpsc::channel::<Ending>();
         let killer: Killer = paused.killer();
@@ -61,6 +64,21 @@ impl Daemon {
         let gate: EbpfGate = EbpfGate { link, killer: paused.killer(), ending: Some(ending), memory_kills: 0 };
         Ok(Started { gate: Box::new(gate), tracker, command: paused.release()? })
     }
+}
+
+/// A host that lets us have no seccomp listener loses only the messages: the filter then refuses by itself.
+fn spawn(launch: &Launch, sink: &Sink) -> Result<Paused> {
+    let named = launch.floor.is_watched().then(|| launch.spawn_naming(&listener::traps(&launch.floor)));
+    let Some(Ok(mut paused)) = named else {
+        let note = |error: anyhow::Error| format!("refused system calls will not be named: {error:#}");
+        let paused = launch.spawn(None)?;
+        named.and_then(Result::err).into_iter().for_each(|error| sink(Event::Note(note(error))));
+        return Ok(paused);
+    };
+    let listener = Listener::new(paused.take_listener().context("the launch made no seccomp listener")?);
+    let (floor, sink) = (Arc::clone(&launch.floor), Arc::clone(sink));
+    thread::Builder::new().name("listener".into()).spawn(move || listener::serve(&listener, &floor, &sink))?;
+    Ok(paused)
 }
 
 fn filter(watch: &Watch, agents: &Names) -> Filter {

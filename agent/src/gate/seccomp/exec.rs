@@ -31,10 +31,13 @@ use super::{
     names::At,
     node::{Found, Node},
     resolve::Route,
+    rings::Rings,
     syscall::{Outcome, Return, Stop, Syscall},
 };
 use crate::{
+    action::Kind,
     call::{Call, Event, Exec, ImageId, Names, Watch},
+    floor::Floor,
     gate::Sink,
 };
 
@@ -67,13 +70,14 @@ pub struct Images {
     watch: Arc<Watch>,
     agents: Names,
     sink: Sink,
+    floor: Arc<Floor>,
     /// Locked after the ledger, where both are.
     known: Mutex<Table>,
 }
 
 impl Images {
-    pub fn new(watch: Arc<Watch>, agents: Names, sink: Sink, keeper: i32) -> Self {
-        Self { watch, agents, sink, known: Mutex::new(Table::new(keeper.cast_unsigned())) }
+    pub fn new(watch: Arc<Watch>, agents: Names, sink: Sink, floor: Arc<Floor>, keeper: i32) -> Self {
+        Self { watch, agents, sink, floor, known: Mutex::new(Table::new(keeper.cast_unsigned())) }
     }
 
     /// Finds the caller's image, and reports its start if this is its first call.
@@ -102,7 +106,9 @@ impl Images {
         let (exec, is_as_judged): (Exec, bool) = observe(syscall, attempt)?;
         let has_watched_interpreter: bool = exec.interpreter.as_ref().is_some_and(|path| is_named(&self.watch, path));
         // It is too late for an errno, but the program has not yet made a call that matters.
-        if (has_watched_interpreter || !is_as_judged && is_watched(&self.watch, &exec))
+        let is_swapped = !is_as_judged && (is_watched(&self.watch, &exec) || !self.floor.may_read(&exec.path));
+        let has_foreign_interpreter = exec.interpreter.as_ref().is_some_and(|path| !self.floor.may_read(path));
+        if (has_watched_interpreter || has_foreign_interpreter || is_swapped)
             && let Err(stop) = syscall.ask(Call::Exec(exec.clone()))
         {
             if stop != Stop::Again && syscall.ensure_waiting().is_ok() {
@@ -130,7 +136,7 @@ impl Images {
         Ok(())
     }
 
-    pub fn exec(&self, syscall: &mut Syscall<'_>, (start, path): At, argv: u64, flags: i32) -> Outcome {
+    pub fn exec(&self, syscall: &mut Syscall<'_>, rings: &Rings, (start, path): At, argv: u64, flags: i32) -> Outcome {
         let route: Route = syscall.route(start, path)?;
         // Most execs fail here, in a search of PATH.
         let found: Found = route.find(AtFlags::from_bits_truncate(flags))?;
@@ -140,6 +146,7 @@ impl Images {
         unistd::faccessat(AT_FDCWD, found.file.pinned().as_str(), AccessFlags::X_OK, AtFlags::AT_EACCESS)?;
         let (argv, argv_cut): (Vec<OsString>, bool) = arguments(syscall, argv)?;
         let (path, identified): (PathBuf, bool) = (found.path()?, found.file.metadata.nlink() > 0);
+        rings.permit(syscall, Kind::Exec, &found.file, path.clone())?;
         let invoked: PathBuf = if route.path.is_empty() { path.clone() } else { route.path.into() };
         let exec: Exec = Exec { path, invoked, identified, interpreter: None, argv, argv_cut };
         if is_watched(&self.watch, &exec) {

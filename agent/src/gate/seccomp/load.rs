@@ -124,7 +124,7 @@ fn read(file: File, size: u64) -> Result<Arc<[u8]>, Unreadable> {
 }
 
 /// It has the original's mode and times, which a program that copies the file takes from the descriptor.
-fn sealed_copy(bytes: &[u8], original: &Metadata, flags: OFlag) -> io::Result<OwnedFd> {
+pub fn sealed_copy(bytes: &[u8], original: &Metadata, flags: OFlag) -> io::Result<OwnedFd> {
     let mut copy: File = memfd::memfd_create("script", MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?.into();
     copy.write_all(bytes)?;
     let seals: SealFlag =

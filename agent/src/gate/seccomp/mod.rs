@@ -11,6 +11,7 @@
 //! | `requests` | the calls that wait for the supervisor |
 //! | `caller`, `resolve`, `node` | the caller's memory and descriptors; its paths; the files that they lead to |
 //! | `ledger`, `writers` | marks and places; the files that are open for writing |
+//! | `rings` | what may be read at all, and the copies that are handed over |
 //! | `images` | the programs that are running |
 //! | the rest | one kind of call each |
 
@@ -33,6 +34,7 @@ mod peers;
 mod pool;
 mod requests;
 mod resolve;
+mod rings;
 mod signals;
 mod sockets;
 mod syscall;
@@ -61,11 +63,13 @@ use syshold_sys::{
     process,
 };
 
+pub(super) use self::caller::Caller;
 use self::{
     ledger::Ledger,
     node::Node,
     pool::{Pool, Service},
     requests::Requests,
+    rings::Rings,
     syscall::{Return, Syscall},
     traps::Handlers,
 };
@@ -134,16 +138,27 @@ impl Dispatcher {
     /// the gate can look into the sandbox and not the other way round.
     fn launch(launch: Launch, watch: Watch, agents: Names, sink: Sink) -> Result<(Arc<Self>, Arc<Pool>, Paused)> {
         SigSet::all().thread_block()?;
+        let rings = Rings::new(Arc::clone(&launch.floor))?;
         launch.floor.confine_thread()?;
         let terminal: Option<Node> =
             launch.terminal.as_ref().map(|terminal| Node::behind(&terminal.pty)).transpose()?;
-        let mut paused: Paused = launch.spawn(Some(&traps::compile(floor::landlock_abi()?)))?;
+        let traps = traps::compile(floor::landlock_abi()?);
+        let mut paused =
+            if launch.floor.is_watched() { launch.spawn_naming(&traps) } else { launch.spawn(Some(&traps)) }?;
         let listener = Listener::new(paused.take_listener().context("the launch made no seccomp listener")?);
         #[expect(clippy::disallowed_methods, reason = "a race cannot be probed for")]
         let kernel = utsname::uname()?;
         let dispatcher = Arc::new(Self {
             ledger: Mutex::new(Ledger::new(watch.create.clone())),
-            handlers: Handlers::new(watch, agents, &sink, launch.floor, terminal, paused.keeper_pid().cast_signed()),
+            handlers: Handlers::new(
+                watch,
+                agents,
+                &sink,
+                launch.floor,
+                rings,
+                terminal,
+                paused.keeper_pid().cast_signed(),
+            ),
             requests: Requests::new(Arc::clone(&sink)),
             sink,
             drops_quick_replies: drops_quick_replies(&kernel.release().to_string_lossy()),

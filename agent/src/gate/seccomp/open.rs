@@ -4,6 +4,7 @@
 use std::{
     fs::FileType,
     os::{fd::OwnedFd, unix::fs::FileTypeExt},
+    sync::Arc,
 };
 
 use nix::{
@@ -22,12 +23,16 @@ use super::{
     names::{self, At},
     node::{Found, Node, Spot},
     resolve::{self, End, Route},
+    rings::Rings,
     syscall::{Outcome, Return, Stop, Syscall},
 };
-use crate::call::{Call, ImageId, Marks, Names, Object, Permit, Shape};
+use crate::{
+    action::Kind,
+    call::{Call, ImageId, Marks, Names, Object, Permit, Shape},
+};
 
 /// `O_TMPFILE` without the `O_DIRECTORY` that it includes.
-pub const UNNAMED: OFlag = OFlag::O_TMPFILE.difference(OFlag::O_DIRECTORY);
+const UNNAMED: OFlag = OFlag::O_TMPFILE.difference(OFlag::O_DIRECTORY);
 const OURS: OFlag = OFlag::O_CLOEXEC.union(OFlag::O_NOCTTY);
 const WRITING: OFlag = OFlag::O_ACCMODE.union(OFlag::O_TRUNC);
 
@@ -35,12 +40,14 @@ pub struct Opener {
     secrets: Names,
     loader: Loader,
     terminals: Terminals,
+    rings: Arc<Rings>,
 }
 
 impl Opener {
-    pub fn new(secrets: Names, loader: Loader, terminals: Terminals) -> Self {
-        Self { secrets, loader, terminals }
+    pub fn new(secrets: Names, loader: Loader, terminals: Terminals, rings: Arc<Rings>) -> Self {
+        Self { secrets, loader, terminals, rings }
     }
+
     pub fn open(&self, syscall: &mut Syscall<'_>, (start, path): At, flags: i32, mode: u64) -> Outcome {
         let (flags, mode): (OFlag, Mode) = (OFlag::from_bits_retain(flags), Mode::from_bits_truncate(mode as u32));
         let is_bad_unnamed: bool =
@@ -59,22 +66,40 @@ impl Opener {
         Ok(Return::Descriptor { file, close_on_exec: flags.contains(OFlag::O_CLOEXEC) })
     }
 
-    /// The short way for most opens: to read a regular file that is no secret, with no symlink on the way.
+    /// The short way for most opens: to read a directory, or a regular file that is no secret, with no symlink on the way.
     fn open_plainly(&self, syscall: &mut Syscall<'_>, route: &Route, flags: OFlag) -> Result<Option<OwnedFd>, Stop> {
         if flags.intersects(WRITING | OFlag::O_CREAT) || self.secrets.matches(route.name()) {
             return Ok(None);
         }
-        let Some(file) = route.plain()?.filter(|file| file.metadata.is_file()) else { return Ok(None) };
+        let is_plain =
+            |file: &Node| file.metadata.is_dir() || file.metadata.is_file() && !flags.contains(OFlag::O_DIRECTORY);
+        let Some(file) = route.plain()?.filter(is_plain) else { return Ok(None) };
         let found: Found = Found { file, spot: None };
-        // A file's path can be read back only up to `PATH_MAX`; past that, only through its directory.
-        let copy: Result<Option<OwnedFd>, Stop> =
-            match self.loader.is_code(syscall, &found.file, &[route.name()], || found.path()) {
-                Ok(true) => self.loader.load(syscall, route, &found, flags),
-                is_code => is_code.map(|_| None).map_err(Stop::from),
-            };
-        match copy {
+        match self.read_plainly(syscall, route, &found, flags) {
+            // A file's path can be read back only up to `PATH_MAX`; past that, only through its directory.
             Err(Stop::Fail(Errno::ENAMETOOLONG)) => Ok(None),
-            copy => Ok(Some(copy?.map_or_else(|| found.file.open(flags), Ok)?)),
+            opened => opened,
+        }
+    }
+
+    fn read_plainly(
+        &self,
+        syscall: &mut Syscall<'_>,
+        route: &Route,
+        found: &Found,
+        flags: OFlag,
+    ) -> Result<Option<OwnedFd>, Stop> {
+        if self.rings.permit(syscall, Kind::Read, &found.file, route.plain_path(&found.file)?)?.is_some() {
+            return Ok(None);
+        }
+        if self.loader.is_code(syscall, &found.file, &[route.name()], || found.path())?
+            && let Some(copy) = self.loader.load(syscall, route, found, flags)?
+        {
+            return Ok(Some(copy));
+        }
+        match found.file.open(flags) {
+            Err(Errno::EACCES) => Err(self.rings.explain(syscall, &found.file)),
+            opened => Ok(Some(opened?)),
         }
     }
 
@@ -103,13 +128,22 @@ impl Opener {
         flags: OFlag,
     ) -> Result<OwnedFd, Stop> {
         let (file, kind): (&Node, FileType) = (&found.file, found.file.metadata.file_type());
-        if kind.is_symlink() {
+        let writes: bool = flags.intersects(WRITING);
+        if flags.contains(OFlag::O_DIRECTORY) && !kind.is_dir() {
+            return Err(Errno::ENOTDIR.into());
+        } else if kind.is_symlink() {
             return Err(Errno::ELOOP.into());
+        } else if kind.is_dir() && writes {
+            return Err(Errno::EISDIR.into());
         }
         if let Some(directory) = found.directory().filter(|_| flags.contains(OFlag::O_CREAT)) {
             resolve::refuse_planted(directory, file, if kind.is_fifo() { "fifos" } else { "regular" })?;
         }
-        let writes: bool = flags.intersects(WRITING);
+        let action = if writes { Kind::Overwrite } else { Kind::Read };
+        let copy = self.rings.permit(syscall, action, file, found.path()?)?;
+        let served = copy.map(|file| Found { file, spot: found.spot.clone() });
+        let found = served.as_ref().unwrap_or(found);
+        let file = &found.file;
         if !writes
             && self.loader.is_code(syscall, file, &[route.name(), &found.name()?], || found.path())?
             && let Some(copy) = self.loader.load(syscall, route, found, flags)?

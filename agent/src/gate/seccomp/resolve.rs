@@ -93,6 +93,13 @@ impl Route {
         }
     }
 
+    /// Where the file that [`Self::plain`] found lies.
+    pub fn plain_path(&self, file: &Node) -> Result<PathBuf> {
+        let mut names = self.path.as_bytes().split(|&byte| byte == b'/');
+        let is_resolved = names.next() == Some(b"") && names.all(|name| !matches!(name, b"" | b"." | b".."));
+        if is_resolved { Ok(self.path.clone().into()) } else { file.path() }
+    }
+
     /// The path made absolute, with its symlinks left in.
     pub fn named(&self) -> Result<PathBuf> {
         let base: PathBuf = self.base()?.map(|base| base.path()).transpose()?.unwrap_or_default();

@@ -18,7 +18,8 @@ use super::{
     load::Loader,
     names::{self, At},
     node::Node,
-    open::{Opener, UNNAMED},
+    open::Opener,
+    rings::Rings,
     signals::Signals,
     sockets::{self, Sockets},
     syscall::{Outcome, Return, Syscall},
@@ -26,8 +27,8 @@ use super::{
 };
 use crate::{
     call::{Names, Watch},
-    floor::Floor,
-    gate::Sink,
+    floor::{self, Floor},
+    gate::{Sink, forbidden},
 };
 use {Handler::*, When::*};
 
@@ -47,7 +48,7 @@ enum When {
     HasAny(u32, u32),
     /// An `fcntl` that sets a file's flags, without `O_APPEND`.
     DropsAppend,
-    /// These `O_*` flags could open or make something other than a directory or an `O_PATH` handle.
+    /// These `O_*` flags ask for more than an `O_PATH` handle.
     OpensFile(u32),
 }
 
@@ -93,8 +94,8 @@ const TRAPS: &[Trap] = &[
     // Its flags are in memory, and an `O_PATH` descriptor cannot be handed to a caller. Programs fall back.
     (SYS_openat2, Always, Fixed(Errno::ENOSYS)),
 
-    (SYS_execve, Always, Gate(|h, s, a| h.images.exec(s, here(a[0]), a[1], 0))),
-    (SYS_execveat, Always, Gate(|h, s, a| h.images.exec(s, at(a[0], a[1]), a[2], a[4] as i32))),
+    (SYS_execve, Always, Gate(|h, s, a| h.images.exec(s, &h.rings, here(a[0]), a[1], 0))),
+    (SYS_execveat, Always, Gate(|h, s, a| h.images.exec(s, &h.rings, at(a[0], a[1]), a[2], a[4] as i32))),
     // Every runtime begins with this, so even a static program that opens nothing is seen to start.
     (SYS_arch_prctl, Is(0, ARCH_SET_FS), Gate(|_, _, _| Ok(Return::Continue))),
 
@@ -177,6 +178,8 @@ pub struct Handlers {
     appends: Appends,
     sockets: Sockets,
     signals: Signals,
+    rings: Arc<Rings>,
+    sink: Sink,
 }
 
 impl Handlers {
@@ -185,22 +188,28 @@ impl Handlers {
         agents: Names,
         sink: &Sink,
         floor: Arc<Floor>,
+        rings: Rings,
         terminal: Option<Node>,
         keeper: i32,
     ) -> Self {
-        let watch = Arc::new(watch);
+        let (watch, rings) = (Arc::new(watch), Arc::new(rings));
         let loader = Loader::new(Arc::clone(&watch), Arc::clone(sink), Arc::clone(&floor));
         Self {
-            opener: Opener::new(watch.secrets.clone(), loader, Terminals::new(terminal)),
-            appends: Appends(floor),
-            images: Images::new(watch, agents, Arc::clone(sink), keeper),
+            opener: Opener::new(watch.secrets.clone(), loader, Terminals::new(terminal), Arc::clone(&rings)),
+            appends: Appends(Arc::clone(&floor)),
+            images: Images::new(watch, agents, Arc::clone(sink), floor, keeper),
             sockets: Sockets::default(),
             signals: Signals::new(keeper),
+            rings,
+            sink: Arc::clone(sink),
         }
     }
 
     pub fn handle(&self, syscall: &mut Syscall<'_>, call: &Notification) -> Outcome {
         self.images.identify(syscall)?;
+        if let Some(refusal) = floor::named_refusal(call.number, call.arguments) {
+            return Err(forbidden::report(refusal, call, &self.sink).into());
+        }
         let handler = TRAPS.iter().chain(SIGNAL_TRAPS).find_map(|&(number, when, handler)| match handler {
             Gate(handler) if number == call.number && when.admits(call.arguments) => Some(handler),
             _ => None,
@@ -257,12 +266,7 @@ impl When {
                     jump(BPF_JSET, O_APPEND as u32, 1, 0),
                 ]
             }
-            OpensFile(index) => vec![
-                load(low(index)),
-                jump(BPF_JSET, O_PATH as u32, 3, 0),
-                jump(BPF_JSET, (O_CREAT | UNNAMED.bits()) as u32, 1, 0),
-                jump(BPF_JSET, O_DIRECTORY as u32, 1, 0),
-            ],
+            OpensFile(index) => vec![load(low(index)), jump(BPF_JSET, O_PATH as u32, 1, 0)],
         }
     }
 }

@@ -62,11 +62,16 @@ pub(super) fn show(dirs: &Dirs, id: &str) -> Result<Option<Sandbox>> {
 
 /// Gives the answer to whichever supervisor has the hold.
 pub fn answer(dirs: &Dirs, id: HoldId, answer: Answer) -> Result<()> {
+    answer_and_hear(dirs, id, answer).map(drop)
+}
+
+/// The same, and returns the rule that the answer made.
+pub fn answer_and_hear(dirs: &Dirs, id: HoldId, answer: Answer) -> Result<Option<String>> {
     let request: Request = Request::Answer { id, answer };
     let mut failure: Option<Error> = None;
     for sandbox in running(dirs)?.iter().rev() {
         match ask(dirs, sandbox, &request) {
-            Ok(Some((_, Response::Answered { was_waiting: true }))) => return Ok(()),
+            Ok(Some((_, Response::Answered { was_waiting: true, rule }))) => return Ok(rule),
             Ok(_) => {}
             Err(error) => failure = Some(error),
         }

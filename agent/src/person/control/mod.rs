@@ -16,6 +16,7 @@ use std::{
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
+pub(crate) use client::answer_and_hear;
 pub use client::{Sandbox, Survey, answer, survey};
 pub(crate) use pause::{Pausable, Resume, pause};
 pub(super) use server::Server;
@@ -54,8 +55,16 @@ enum Request {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Response {
-    Shown { status: Status, holds: Vec<Hold> },
-    Answered { was_waiting: bool },
+    Shown {
+        status: Status,
+        holds: Vec<Hold>,
+    },
+    Answered {
+        was_waiting: bool,
+        /// The rule that the answer made. Safe to print.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        rule: Option<String>,
+    },
     Done,
     Refused(String),
 }

@@ -63,7 +63,7 @@ fn greet(stream: UnixStream, board: &Arc<Board>, connections: &Arc<()>) {
     }
     let (board, counted): (Arc<Board>, Arc<()>) = (Arc::clone(board), Arc::clone(connections));
     let _ = thread::Builder::new().spawn(move || {
-        let _ = serve(&stream, &board).or_else(|error| send(&stream, Response::Refused(error.to_string())));
+        let _ = serve(&stream, &board).or_else(|error| send(&stream, Response::Refused(format!("{error:#}"))));
         drop(counted);
     });
 }
@@ -83,9 +83,10 @@ fn serve(stream: &UnixStream, board: &Board) -> Result<()> {
             send(stream, Response::Shown { status, holds })
         }
         Request::Answer { id, answer } => {
+            let rule = board.commit(id, &answer)?;
             // The client hears first, since the answer may end the run and this process with it.
             let was_waiting = board.withdraw(id);
-            let told = send(stream, Response::Answered { was_waiting });
+            let told = send(stream, Response::Answered { was_waiting, rule });
             if was_waiting {
                 board.deliver(id, answer);
             }

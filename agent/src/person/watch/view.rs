@@ -33,8 +33,9 @@ pub fn draw(frame: &mut Frame<'_>, model: &mut Model) {
         model.typed.clear();
         return frame.render_widget(format!("needs {LEAST_WIDTH}x{LEAST_HEIGHT}"), area);
     }
-    let is_asking: bool = model.selection().is_some_and(|(_, item)| item.hold.is_some());
-    let menu: Vec<Row> = if is_asking { screen::menu(area.width.into()) } else { Vec::new() };
+    let hold = model.selection().and_then(|(_, item)| item.hold);
+    let (is_asking, menu) =
+        (hold.is_some(), hold.map(|hold| screen::menu(hold, area.width.into())).unwrap_or_default());
     let rows: usize = (model.items().count() + model.snapshot.failures.len()).clamp(1, usize::from(area.height / 4));
     let [list, body, choices, input]: [Rect; 4] = area.layout(&Layout::vertical([
         Constraint::Length(rows as u16 + 2),

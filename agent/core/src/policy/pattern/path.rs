@@ -7,6 +7,7 @@ use std::{
     os::unix::ffi::OsStrExt,
     path::{Component, Path, PathBuf},
     str::FromStr,
+    sync::{Arc, PoisonError, RwLock},
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -25,6 +26,23 @@ pub struct Places {
     pub home: PathBuf,
     pub workspace: PathBuf,
     pub variables: HashMap<OsString, OsString>,
+    pub annexes: Annexes,
+}
+
+/// Directories besides the workspace in which a glob that starts with `**` matches. They come during a run.
+#[derive(Clone, Debug, Default)]
+pub struct Annexes(Arc<RwLock<Vec<PathBuf>>>);
+
+impl Annexes {
+    pub fn add(&self, directory: PathBuf) {
+        self.0.write().unwrap_or_else(PoisonError::into_inner).push(directory);
+    }
+
+    /// The annex's own name stays, since it may be a guarded one.
+    fn strip<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+        let annexes = self.0.read().unwrap_or_else(PoisonError::into_inner);
+        path.strip_prefix(annexes.iter().find(|annex| path.starts_with(annex))?.parent()?).ok()
+    }
 }
 
 impl Places {
@@ -126,6 +144,7 @@ pub struct PathGlob {
     steps: Vec<Step>,
     /// Written as one name, with no `/`.
     is_bare: bool,
+    annexes: Option<Annexes>,
 }
 
 #[derive(Clone, Debug)]
@@ -139,7 +158,7 @@ impl PathGlob {
     /// Matches this absolute path and no other.
     pub fn exact(path: &Path) -> Self {
         let root: Root = Root { variable: None, base: Some(Base::Workspace(path.to_owned())), rest: PathBuf::new() };
-        Self { root, prefixes: vec![path.to_owned()], steps: Vec::new(), is_bare: false }
+        Self { root, prefixes: vec![path.to_owned()], steps: Vec::new(), is_bare: false, annexes: None }
     }
 
     /// Fixes where the glob starts.
@@ -155,6 +174,14 @@ impl PathGlob {
             .filter_map(|prefix| resolve_existing(prefix).filter(|resolved| resolved != prefix))
             .collect();
         self.prefixes.extend(resolved);
+        let floats =
+            matches!(self.steps.first(), Some(Step::AnyDepth)) && self.prefixes == [places.workspace.as_path()];
+        self.annexes = floats.then(|| places.annexes.clone());
+    }
+
+    /// Every path that it matches is one of these or lies below.
+    pub fn prefixes(&self) -> &[PathBuf] {
+        &self.prefixes
     }
 
     /// Makes a bare name match at any depth, as in `.gitignore`.
@@ -217,7 +244,10 @@ impl PathGlob {
 
     /// The components of `path` after each prefix that it has.
     fn remainders<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = Vec<&'a OsStr>> {
-        self.prefixes.iter().filter_map(|prefix| Some(path.strip_prefix(prefix).ok()?.iter().collect()))
+        let annexes = self.annexes.iter().filter(|_| !self.prefixes.iter().any(|prefix| path.starts_with(prefix)));
+        (self.prefixes.iter().filter_map(|prefix| path.strip_prefix(prefix).ok()))
+            .chain(annexes.filter_map(|annexes| annexes.strip(path)))
+            .map(|rest| rest.iter().collect())
     }
 }
 
@@ -279,7 +309,7 @@ impl FromStr for PathGlob {
         if text.ends_with('/') {
             steps.push(Step::AnyDepth);
         }
-        Ok(Self { root, prefixes: Vec::new(), steps, is_bare })
+        Ok(Self { root, prefixes: Vec::new(), steps, is_bare, annexes: None })
     }
 }
 

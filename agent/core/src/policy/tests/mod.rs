@@ -66,7 +66,12 @@ impl Site {
 
     pub fn load_from(&self, sources: &Sources) -> Result<Policy> {
         let (home, workspace, variables) = (self.dirs.home.clone(), self.workspace.clone(), self.variables.clone());
-        Policy::load_in(sources, &self.dirs, Places { home, workspace, variables }, &self.root.join("host.toml"))
+        Policy::load_in(
+            sources,
+            &self.dirs,
+            Places { home, workspace, variables, annexes: Default::default() },
+            &self.root.join("host.toml"),
+        )
     }
 
     pub fn load(&self) -> Policy {
