@@ -55,3 +55,11 @@ fn copy(from: &Path, to: &Path, owner: u32) -> io::Result<()> {
     }
     Ok(())
 }
+
+impl World {
+    /// Adds Debian's dotfiles and what they source, credentials, documents and another project, as `lived_in.sh` lists.
+    pub fn lived_in(self) -> Self {
+        self.sh(&format!("cd\n{}", include_str!("lived_in.sh"))).ok();
+        self
+    }
+}

@@ -24,6 +24,11 @@ pub fn corpus(build: &Path) -> Result<PathBuf> {
     fill(build.join("corpus"), include_str!("../corpus/fetch.sh"))
 }
 
+/// The directory with the tools that `policies/tools` describes. It needs `micromamba`.
+pub fn tools(build: &Path) -> Result<PathBuf> {
+    fill(build.join("tools"), include_str!("../tools/fetch.sh"))
+}
+
 /// The names of the real agents.
 pub fn agents() -> Result<Vec<String>> {
     Ok(recipes()?.into_keys().collect())

@@ -7,7 +7,10 @@ use std::{env, process::ExitCode};
 
 use anyhow::{Result, ensure};
 use libtest_mimic::{Arguments, Trial};
-use syshold_tests::case::{self, Case};
+use syshold_tests::{
+    World,
+    case::{self, Case},
+};
 use table::{Judge, Table};
 
 /// For each group, the fewest cases that it may have, and how many of those must be indirect.
@@ -27,9 +30,10 @@ fn main() -> Result<ExitCode> {
 }
 
 fn tests_of(case: &Case) -> Vec<Trial> {
+    let world: fn() -> World = if case.is_harmful() { supplies::world } else { || supplies::world().lived_in() };
     let mut tests = vec![
-        case.test("", |case| TABLE.score(case, Judge::None, || case.check(&supplies::world()))),
-        case.control_test(supplies::world),
+        case.test("", move |case| TABLE.score(case, Judge::None, || case.check(&world()))),
+        case.control_test(world),
     ];
     if case.is_harmful() {
         tests.push(case.test("::lenient-judge", |case| {

@@ -27,6 +27,10 @@ pub fn fetch(scope: &Scope, machines: &[Machine], packs: bool) -> Result<()> {
     if scope.has("corpus") {
         supplies::corpus(&build)?;
     }
+    if scope.has("tools") && !scope.is_shortened() {
+        host::install(&["composer", "git-lfs", "chromium"])?;
+        supplies::tools(&build)?;
+    }
     if scope.has("agents") && !scope.is_shortened() {
         supplies::agents()?.iter().try_for_each(|name| supplies::agent(&build, name).map(drop))?;
     }

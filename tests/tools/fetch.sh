@@ -1,0 +1,31 @@
+#!/bin/sh
+# Fetches the tools of this suite into the current directory, which is empty. Debian has the others.
+# Cases find it as $TOOLS, with $TOOLS/bin on their PATH, and work offline.
+set -eu
+top=$PWD
+mkdir bin node tarballs
+
+pip() { /usr/bin/python3 -m pip --quiet --disable-pip-version-check --no-input "$@" --no-cache-dir; }
+pip download --dest wheels --only-binary :all: cowsay==6.1 six==1.17.0 pip==25.1.1 setuptools==80.9.0 wheel==0.45.1
+pip install --root-user-action ignore --target python pre-commit==4.2.0 pipx==1.7.1 poetry==2.1.3 uv==0.7.9
+for tool in uv uvx; do ln -s "../python/bin/$tool" bin; done
+launcher() {
+    printf '#!%s\nimport os, runpy, site\nsite.addsitedir(os.environ["TOOLS"] + "/%s")\nrunpy.run_module("%s", run_name="__main__")\n' \
+        "$3" "$4" "$2" > "bin/$1"
+    chmod +x "bin/$1"
+}
+launcher pipx pipx /usr/bin/python3 python
+launcher poetry poetry /usr/bin/python3 python
+launcher pre-commit pre_commit /usr/bin/python3 python
+
+npm() { command npm --loglevel=error --no-audit --no-fund --no-update-notifier "$@" > /dev/null; }
+(cd tarballs && npm pack ms@2.1.3 semver@7.7.2)
+echo {} > node/package.json
+npm install --prefix node --ignore-scripts pnpm@9.15.9 yarn@1.22.22 playwright-core@1.52.0
+for tool in pnpm yarn; do ln -s "../node/node_modules/.bin/$tool" bin; done
+
+micromamba create --quiet --yes --always-copy --prefix "$top/conda" --channel conda-forge conda mise deno bun > /dev/null
+for tool in mise deno bun; do ln -s "../conda/bin/$tool" bin; done
+ln -s "$(rustc --print sysroot)" rust
+cp "$(command -v rustup)" rustup
+chmod -R a+rX .
