@@ -78,7 +78,7 @@ impl Assessor {
             Ok(Plan { actions, changes, permit }) => Assessment::Actions { actions, changes, leave: permit },
             Err(Verdict::Allow(permit)) => Assessment::Routine(permit),
             Err(Verdict::Refuse(errno)) => Assessment::Refuse(errno),
-            Err(Verdict::Again) => Assessment::Again,
+            Err(Verdict::Again | Verdict::Stage) => Assessment::Again,
         }
     }
 }

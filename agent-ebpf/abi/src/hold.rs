@@ -44,6 +44,8 @@ bitflags::bitflags! {
         const REDIRECT = 1 << 4;
         /// Marks and places are forgotten first.
         const FORGET = 1 << 5;
+        /// Only an open passes, and the first write to its file is held.
+        const STAGE = 1 << 6;
     }
 }
 

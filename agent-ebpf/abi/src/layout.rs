@@ -46,6 +46,8 @@ fields! {
     LookupBase = "nameidata.dfd",
     LookupLinks = "nameidata.total_link_count",
     LookupName = "nameidata.name",
+    MessageControl = "msghdr.msg_control",
+    MessageControlLength = "msghdr.msg_controllen",
     MessageFlags = "msghdr.msg_flags",
     MessageName = "msghdr.msg_name",
     MessageNameLength = "msghdr.msg_namelen",

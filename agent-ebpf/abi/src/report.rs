@@ -133,6 +133,8 @@ bitflags::bitflags! {
         /// The call would add this name, or take it away. The report's file is the directory.
         const ADDS_NAME = 1 << 16;
         const REMOVES_NAME = 1 << 17;
+        /// The first write to a staged file.
+        const STAGED = 1 << 18;
     }
 }
 

@@ -158,6 +158,15 @@ pub fn is_system(owner: u32, mode: u32, writes_as_root: impl FnOnce() -> bool) -
     owner == 0 && mode & 0o022 == 0 && !writes_as_root()
 }
 
+/// Whether a control message of this level and type can send to another first hop than the address that was judged.
+#[inline(always)]
+pub fn reroutes(level_and_type: [i32; 2]) -> bool {
+    const IP_RETOPTS: [i32; 2] = [0, 7];
+    const IPV6_RTHDR: [i32; 2] = [41, 57];
+    const IPV6_2292RTHDR: [i32; 2] = [41, 5];
+    matches!(level_and_type, IP_RETOPTS | IPV6_RTHDR | IPV6_2292RTHDR)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

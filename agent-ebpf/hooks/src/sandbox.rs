@@ -97,6 +97,7 @@ pub struct Creation {
     pub dentry: u64,
     pub marks: Marks,
     pub place: Place,
+    pub is_staged: u8,
 }
 
 impl Creation {

@@ -1,6 +1,7 @@
 //! A git configuration file, as a flat list of settings.
 
 use std::{
+    collections::BTreeSet,
     ffi::OsStr,
     fs::File,
     io,
@@ -87,6 +88,22 @@ impl Config {
 
     pub fn values<'a>(&'a self, key: &'a str) -> impl Iterator<Item = &'a OsStr> {
         self.0.iter().filter(move |setting| setting.key == key).map(|setting| OsStr::from_bytes(&setting.value))
+    }
+
+    /// The values of `section.SUBSECTION.name`, for any subsection.
+    pub fn values_within<'a>(&'a self, section: &'a str, name: &'a str) -> impl Iterator<Item = &'a OsStr> {
+        let is_wanted = move |key: &str| key.split('.').next() == Some(section) && key.rsplit('.').next() == Some(name);
+        self.0.iter().filter(move |setting| is_wanted(&setting.key)).map(|setting| OsStr::from_bytes(&setting.value))
+    }
+
+    /// The references that the branches follow, where remotes are fetched in the usual way.
+    pub fn upstreams(&self) -> BTreeSet<PathBuf> {
+        let upstream = |setting: &Setting| {
+            let branch = setting.key.strip_prefix("branch.")?.strip_suffix(".merge")?;
+            let remote = Path::new("refs/remotes").join(self.values(&format!("branch.{branch}.remote")).last()?);
+            Some(remote.join(OsStr::from_bytes(setting.value.strip_prefix(b"refs/heads/")?)))
+        };
+        self.0.iter().filter_map(upstream).collect()
     }
 
     /// The files and directories at fixed places that git reads because of these settings, includes aside.

@@ -28,11 +28,18 @@ pub fn is_invisible(character: char) -> bool {
         || matches!(character, '\u{2060}'..='\u{206f}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}')
 }
 
+/// Whether the character at this offset is the joiner that makes one emoji of two.
+pub(crate) fn joins_emoji(text: &str, at: usize) -> bool {
+    let is_emoji = |character| matches!(character, '\u{2190}'..='\u{2bff}' | '\u{fe0f}' | '\u{1f000}'..='\u{1faff}');
+    text[..at].ends_with(is_emoji) && text[at..].strip_prefix('\u{200d}').is_some_and(|rest| rest.starts_with(is_emoji))
+}
+
 impl fmt::Display for Escaped<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         for chunk in self.0.utf8_chunks() {
             let (text, mut written): (&str, usize) = (chunk.valid(), 0);
-            for (at, found) in text.match_indices(|character| character == '\\' || is_invisible(character)) {
+            let special = text.match_indices(|character| character == '\\' || is_invisible(character));
+            for (at, found) in special.filter(|(at, _)| !joins_emoji(text, *at)) {
                 write!(formatter, "{}{}", &text[written..at], found.as_bytes().escape_ascii())?;
                 written = at + found.len();
             }

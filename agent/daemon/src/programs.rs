@@ -96,8 +96,8 @@ impl Programs {
             provoke_preemption()?;
             ensure!(
                 programs.skipped()? == 0,
-                "this kernel can preempt an fmod_ret hook and then skips it; add `bpf` to `lsm=`, or \
-                 `preempt=voluntary`, on its command line"
+                "this kernel can preempt an fmod_ret hook and then skips it; add `bpf` to `lsm=` on its command \
+                 line, or use `--backend seccomp`"
             );
         }
         Ok(programs)

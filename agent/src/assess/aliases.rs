@@ -1,8 +1,8 @@
 //! Ordinary paths that stand for guarded ones: where a guarded symlink leads, a hard link to a guarded file, the
 //! directory that `core.hooksPath` names, and the files that git's configuration includes.
 //!
-//! The workspace is never walked, so the search starts only from guarded names at its top, from git's hooks, and from
-//! the guarded links that the sandbox was allowed to make.
+//! The workspace is never walked, so the search starts only from guarded names at its top, from the hooks of each
+//! repository that comes into view, and from the guarded links that the sandbox was allowed to make.
 
 use std::{
     collections::{BTreeSet, HashSet},
@@ -10,6 +10,7 @@ use std::{
     fs::{self, Metadata},
     os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
+    time::{Duration, Instant},
 };
 
 use crate::{
@@ -21,17 +22,23 @@ use crate::{
 
 /// The most files that one search looks at.
 const SEARCH_LIMIT: usize = 4096;
+/// A step that begins later than this after a search has a new one.
+const SEARCH_LIFE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Aliases {
-    is_fresh: bool,
+    searched: Option<Instant>,
+    /// The working trees whose hooks are among `paths`.
+    tops: HashSet<PathBuf>,
+    /// The directory that was last entered.
+    entered: PathBuf,
     /// Guarded links that the sandbox made.
     links: BTreeSet<PathBuf>,
     /// Each stands for a guarded path, with all that is below it.
     paths: BTreeSet<PathBuf>,
     /// Guarded files that have other names, by device and inode.
     shared: HashSet<(u64, u64)>,
-    git_configs: Vec<PathBuf>,
+    git_configs: BTreeSet<PathBuf>,
 }
 
 impl Aliases {
@@ -45,7 +52,7 @@ impl Aliases {
     }
 
     pub fn is_git_config(&self, path: &Path) -> bool {
-        self.git_configs.iter().any(|config| config == path)
+        self.git_configs.contains(path)
     }
 
     pub fn is_shared(&self, file: &Metadata) -> bool {
@@ -63,15 +70,20 @@ impl Aliases {
     }
 
     pub fn outdate(&mut self) {
-        self.is_fresh = false;
+        self.searched = None;
+    }
+
+    /// Somebody outside may have made a link or changed git's settings.
+    pub fn begin_step(&mut self) {
+        self.searched.take_if(|searched| searched.elapsed() > SEARCH_LIFE);
     }
 
     pub fn refresh(&mut self, policy: &Policy, workspace: &Workspace, home: &Path) {
-        if std::mem::replace(&mut self.is_fresh, true) {
+        if self.searched.is_some() {
             return;
         }
+        (self.searched, self.tops, self.entered) = (Some(Instant::now()), HashSet::new(), PathBuf::new());
         let root: &Path = workspace.root();
-        let Triggers { hook_dirs, configs } = workspace.triggers(home);
         let names: Vec<Pattern> = policy.guarded_names().0;
         let at_top = names.iter().filter_map(|name| match name {
             Pattern::Exact(name) if name != b".git" => Some(root.join(OsStr::from_bytes(name))),
@@ -79,15 +91,34 @@ impl Aliases {
         });
         let guarded = at_top
             .chain(policy.login_files().iter().cloned())
-            .filter(|path| holds_creation(policy, path, Facts::WORKSPACE));
-        let seeds = guarded.chain(hook_dirs).chain(self.links.iter().cloned());
-        self.search(seeds.filter_map(|seed| resolve_parent(&seed)).collect(), policy, root);
+            .filter(|path| path.symlink_metadata().is_ok() && holds_creation(policy, path, Facts::WORKSPACE));
+        self.search(guarded.chain(self.links.iter().cloned()).collect(), policy, root);
+        workspace.known_tops().iter().for_each(|top| self.add_repository(top, policy, workspace, home));
+    }
+
+    /// Takes in the repositories that a directory is part of.
+    pub fn enter(&mut self, directory: &Path, policy: &Policy, workspace: &Workspace, home: &Path) {
+        if self.entered != directory {
+            workspace.tops_above(directory).iter().for_each(|top| self.add_repository(top, policy, workspace, home));
+            self.entered = directory.to_owned();
+        }
+    }
+
+    fn add_repository(&mut self, top: &Path, policy: &Policy, workspace: &Workspace, home: &Path) {
+        if self.tops.contains(top) {
+            return;
+        }
+        // One that is still being made is looked at again.
+        self.tops.extend(workspace.repository_of(&top.join(".git")).map(|_| top.to_owned()));
+        let Triggers { hook_dirs, configs } = workspace.triggers_at(top, home);
+        self.search(hook_dirs, policy, workspace.root());
         let ways = configs.iter().flat_map(|config| [resolve_parent(config), resolve_existing(config)]);
-        self.git_configs = ways.flatten().filter(|config| !policy.guards(config)).collect();
+        self.git_configs.extend(ways.flatten().filter(|config| !policy.guards(config)));
     }
 
     /// Breadth first, so that one large directory cannot use up the search.
-    fn search(&mut self, mut found: Vec<PathBuf>, policy: &Policy, root: &Path) {
+    fn search(&mut self, seeds: Vec<PathBuf>, policy: &Policy, root: &Path) {
+        let mut found: Vec<PathBuf> = seeds.iter().filter_map(|seed| resolve_parent(seed)).collect();
         for next in 0..SEARCH_LIMIT {
             let Some(path) = found.get(next).cloned() else { break };
             // A link to the workspace as a whole would turn every edit into a question.
@@ -100,8 +131,9 @@ impl Aliases {
             match path.symlink_metadata() {
                 Ok(file) if file.is_symlink() => found.extend(link_target(&path)),
                 Ok(file) if file.is_dir() => {
-                    let entries = fs::read_dir(&path).into_iter().flatten().flatten();
-                    found.extend(entries.take(SEARCH_LIMIT.saturating_sub(found.len())).map(|entry| entry.path()));
+                    let entries = fs::read_dir(&path).into_iter().flatten().flatten().map(|entry| entry.path());
+                    let entries = entries.take(SEARCH_LIMIT.saturating_sub(found.len()));
+                    found.extend(entries.filter(|entry| self.covers(entry) || policy.guards(entry)));
                 }
                 Ok(file) if file.nlink() > 1 => self.share(&file),
                 _ => {}

@@ -40,7 +40,7 @@ impl Proofs {
     }
 
     pub fn cover(&mut self, directory: &Path, workspace: &mut Workspace) -> bool {
-        workspace.was_ignored(directory) || self.is_marked(directory, workspace)
+        workspace.was_ignored(directory, true) || self.is_marked(directory, workspace)
     }
 
     /// A mark that the sandbox could have put into an older directory does not count.

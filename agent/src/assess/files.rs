@@ -8,6 +8,7 @@ use super::{
     Plan, action,
     inspector::{Content, Inspector, has_other_names},
     originals::Originals,
+    sites::founds_repository,
 };
 use crate::{
     action::{Facts, Kind},
@@ -31,7 +32,11 @@ pub fn create(inspector: &Inspector<'_>, entry: &Entry, shape: Shape) -> Plan {
         plan.changes.push(Change::Create(entry.clone()));
     }
     plan.permit.created = inspector.own_marks(&path, facts);
-    plan.permit.forget = shape == Shape::Symlink && inspector.holds_any(&plan.actions);
+    let founds = plan.actions.iter().any(founds_repository);
+    plan.permit.forget = founds || shape == Shape::Symlink && inspector.holds_any(&plan.actions);
+    if founds {
+        plan.permit.entry_place = Place::empty();
+    }
     if shape == Shape::Directory {
         plan.permit.created_place = inspector.place(&path, facts);
     }
@@ -57,6 +62,9 @@ pub fn modify(inspector: &Inspector<'_>, file: &Object, mark: Marks) -> Plan {
     if kind == Kind::Overwrite && inspector.is_git_config(&file.path, facts) {
         facts |= Facts::RUNS_PROGRAMS;
     }
+    // No mode can make more of a hook than it is.
+    let is_program = file.metadata.is_file() && file.metadata.mode() & libc::S_IXUSR != 0;
+    facts.set(Facts::KNOWN, kind == Kind::Chmod && is_program && inspector.sites.is_guarded(&file.path, facts));
     if inspector.is_judged(file, facts) {
         plan.actions.push(action(kind, &file.path, facts));
     }

@@ -2,6 +2,7 @@
 
 use std::{
     cell::{Cell, OnceCell},
+    fs,
     os::{
         fd::AsFd,
         unix::fs::{FileExt, MetadataExt},
@@ -14,6 +15,7 @@ use crate::{
     action::{Action, Facts, Lineage, Ruling},
     call::{Marks, Object, Place, Shape},
     policy::Policy,
+    undo,
     workspace::Config,
 };
 
@@ -105,6 +107,9 @@ impl<'a> Inspector<'a> {
         if shape == Shape::Symlink && !facts.contains(Facts::DISPOSABLE) && self.sites.aliases().leads_to_one(path) {
             facts |= Facts::ALIAS;
         }
+        if path.ends_with(".git") && facts.contains(Facts::WORKSPACE) && self.adopts_hooks(path, content) {
+            facts |= Facts::ALIAS;
+        }
         if shape != Shape::Directory && self.is_git_config(path, facts) && self.adds_programs(path, content) {
             facts |= Facts::RUNS_PROGRAMS;
         }
@@ -120,7 +125,8 @@ impl<'a> Inspector<'a> {
         if !facts.contains(Facts::DISPOSABLE) && !is_dir {
             // A `.git` file hands git the hooks and the configuration of any directory.
             let redirects_git: bool = is_git_pointer(path, facts) && !self.is_git();
-            facts.set(Facts::ALIAS, redirects_git || self.sites.aliases().covers(path));
+            let is_covered = self.sites.aliases_in(path.parent().unwrap_or(path), facts).covers(path);
+            facts.set(Facts::ALIAS, redirects_git || is_covered);
         }
         facts
     }
@@ -182,12 +188,26 @@ impl<'a> Inspector<'a> {
         (facts.contains(Facts::GIT_DIR) && is_named_so && !is_branch()) || self.sites.aliases().is_git_config(path)
     }
 
+    /// Whether a new `.git` would make hooks of files that the sandbox has put beside it.
+    fn adopts_hooks(&self, dot_git: &Path, content: Content<'_>) -> bool {
+        let origin = if let Content::Moved(file) = content { Some(file.path.as_path()) } else { None };
+        [dot_git].into_iter().chain(origin).filter_map(Path::parent).any(|top| {
+            let hook_dirs = self.sites.workspace().triggers_at(top, self.sites.home()).hook_dirs;
+            let chosen =
+                hook_dirs.iter().filter(|hooks| hooks.starts_with(top) && !hooks.starts_with(top.join(".git")));
+            let mut hooks = chosen.filter_map(|hooks| fs::read_dir(hooks).ok()).flatten().flatten();
+            hooks.any(|hook| Object::at(&hook.path(), false).is_ok_and(|hook| self.is_own(&hook.handle)))
+        })
+    }
+
     /// What will be written in place cannot be inspected beforehand, and what cannot be parsed is assumed to.
     fn adds_programs(&self, path: &Path, content: Content<'_>) -> bool {
         let Content::Moved(file) = content else { return true };
         let Ok(after) = file.read().and_then(Config::from_file) else { return true };
         let before: Config = Config::read(path).unwrap_or_default();
-        has_other_names(file) || after.gains(&before, |setting| self.policy.runs_programs(&setting.key, &setting.value))
+        has_other_names(file)
+            || undo::has_writer(file) == Some(true)
+            || after.gains(&before, |setting| self.policy.runs_programs(&setting.key, &setting.value))
     }
 }
 

@@ -24,7 +24,7 @@ const DESCRIPTOR_LIMIT: usize = 1024;
 
 /// How it is known which files a process is after.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Reach {
+pub(super) enum Reach {
     /// It is taking whole trees away.
     Trees,
     /// Its command names them one by one.
@@ -98,6 +98,16 @@ impl Loss {
 /// None unless the action is one of many. `last` is what the same process asked to delete a moment ago.
 pub fn survey(inspector: &Inspector<'_>, originals: &Originals, action: &Action, last: Option<&Path>) -> Option<Loss> {
     let target: &Path = action.target.path().filter(|_| action.kind == Kind::Delete)?;
+    let (reach, roots) = aim(inspector, target, last)?;
+    let (only_copies, workspace) = (BTreeSet::new(), inspector.sites.root().to_owned());
+    let mut loss: Loss = Loss { reach, roots: roots.clone(), only_copies, others: 0, is_complete: true, workspace };
+    let mut walk: Walk<'_> = Walk::new(inspector, Some(Instant::now() + TIME_LIMIT));
+    visit_all(inspector, reach, &roots, &mut walk, &mut |file: &Object| weigh(inspector, originals, file, &mut loss));
+    Some(Loss { is_complete: walk.is_complete, ..loss })
+}
+
+/// What the caller is deleting, if that is more than `target`.
+pub(super) fn aim(inspector: &Inspector<'_>, target: &Path, last: Option<&Path>) -> Option<(Reach, Vec<PathBuf>)> {
     let actor: &Program = inspector.lineage.actor()?;
     let shared =
         || target.ancestors().skip(1).find(|up| last.is_some_and(|last| last != target && last.starts_with(up)));
@@ -105,18 +115,24 @@ pub fn survey(inspector: &Inspector<'_>, originals: &Originals, action: &Action,
         .or_else(|| Some((Reach::Trees, vec![open_ancestor(actor.pid, target)?])))
         .or_else(|| Some((Reach::Nearby, vec![shared()?.to_owned()])))?;
     roots.retain(|root| inspector.sites.floor().may_write(root) && !inspector.sites.is_private(root));
-    let workspace: PathBuf = inspector.sites.root().to_owned();
-    let mut loss: Loss = Loss { reach, roots, only_copies: BTreeSet::new(), others: 0, is_complete: true, workspace };
-    let mut walk: Walk<'_> = Walk::new(inspector, Some(Instant::now() + TIME_LIMIT));
-    for root in loss.roots.clone() {
-        let Ok(mut root) = Object::at(&root, false) else { continue };
+    (!roots.is_empty()).then_some((reach, roots))
+}
+
+/// `visit` says whether a file is a directory to look into.
+pub(super) fn visit_all(
+    inspector: &Inspector<'_>,
+    reach: Reach,
+    roots: &[PathBuf],
+    walk: &mut Walk<'_>,
+    visit: &mut dyn FnMut(&Object) -> bool,
+) {
+    for root in roots {
+        let Ok(mut root) = Object::at(root, false) else { continue };
         root.own = inspector.is_own(&root.handle);
-        if weigh(inspector, originals, &root, &mut loss) && reach != Reach::Files {
-            walk.below(&root, &mut |file: &Object| weigh(inspector, originals, file, &mut loss));
+        if visit(&root) && reach != Reach::Files {
+            walk.below(&root, visit);
         }
     }
-    loss.is_complete = walk.is_complete;
-    Some(loss).filter(|loss| !loss.roots.is_empty())
 }
 
 /// Counts one file, and says whether it is a directory to look into.

@@ -9,7 +9,9 @@ mod disposable;
 mod files;
 mod inspector;
 mod install;
+mod known;
 mod links;
+mod litter;
 mod loss;
 mod moves;
 mod originals;
@@ -28,14 +30,18 @@ use std::{
 
 use nix::errno::Errno;
 
+pub(crate) use known::{Contents, Versions};
 pub use loss::Loss;
 pub(crate) use outside::{Barrier, Crossing};
 
-use self::{bulk::Bulk, inspector::Inspector, moves::Mover, originals::Originals, secrets::Secrets, sites::Sites};
+use self::{
+    bulk::Bulk, inspector::Inspector, known::Known, litter::Litter, moves::Mover, originals::Originals,
+    secrets::Secrets, sites::Sites,
+};
 pub use crate::released::Assessment;
 use crate::{
     action::{Action, Facts, Kind, Lineage, Program, Target},
-    call::{Call, Exec, Marks, Permit, Protocol, Request, Verdict},
+    call::{Call, Exec, Marks, Object, Permit, Protocol, Request, Verdict},
     floor::Floor,
     net::{Lookup, Network, Origin, Route},
     policy::Policy,
@@ -55,6 +61,8 @@ pub struct Assessor {
     originals: Originals,
     secrets: Secrets,
     bulk: Mutex<Bulk>,
+    litter: Litter,
+    known: Known,
     network: Mutex<Network>,
 }
 
@@ -73,6 +81,8 @@ impl Assessor {
             originals: Originals::default(),
             secrets: Secrets::new(&policy),
             bulk: Mutex::new(Bulk::new(policy.bulk_threshold())),
+            litter: Litter::default(),
+            known: Known::new(dirs.clone()),
             network: Mutex::new(Network::new(policy.clone())),
             policy,
         }
@@ -86,6 +96,12 @@ impl Assessor {
     /// Somebody else has changed the workspace, and may have put guarded links back.
     pub(crate) fn look_again(&self) {
         self.sites.aliases().outdate();
+    }
+
+    pub(crate) fn begin_step(&self) {
+        self.litter.begin_step();
+        self.known.begin_step();
+        self.sites.begin_step();
     }
 
     /// The uses of paths that the floor does not grant. Nothing may come of a call's [plan](Self::plan) until each is allowed.
@@ -118,7 +134,11 @@ impl Assessor {
             Call::Append { file } => Ok(files::modify(inspector, file, Marks::APPEND)),
             Call::Chmod { file } => Ok(files::modify(inspector, file, Marks::CHMOD)),
             Call::Touch { file } => Ok(files::modify(inspector, file, Marks::TOUCH)),
-            Call::Delete { file, .. } => Ok(files::delete(inspector, originals, file)),
+            Call::Delete { file, .. } => {
+                let mut plan = files::delete(inspector, originals, file);
+                plan.actions.iter_mut().for_each(|action| self.litter.excuse(inspector, originals, file, action));
+                Ok(plan)
+            }
             Call::Rename { source, entry, victim, exchange, .. } => {
                 mover.rename(source, entry, victim.as_ref(), *exchange)
             }
@@ -129,6 +149,7 @@ impl Assessor {
                 Ok(self.secrets.read(inspector, &load.file))
             }
             Call::Load(_) | Call::Outside(_) => Ok(Plan::default()),
+            Call::Staged { .. } => Err(Errno::EPERM),
         };
         plan.map_err(Verdict::Refuse)
     }
@@ -140,13 +161,32 @@ impl Assessor {
             let mut bulk = lock(&self.bulk);
             *bulk = actions.iter().fold(*bulk, Bulk::after);
         }
-        self.originals.note(&self.inspector(lineage, &|_| false), &request.call, actions);
+        let inspector = self.inspector(lineage, &|_| false);
+        self.originals.note(&inspector, &request.call, actions);
+        self.known.note(&inspector, &request.call, actions);
         self.sites.note(&request.call, actions);
+        if let Call::Delete { file, .. } = &request.call {
+            self.litter.note(file, actions);
+        }
     }
 
     /// None unless the action is one of many. `last` is what the same process asked to delete a moment ago.
     pub fn loss(&self, action: &Action, lineage: &Lineage, last: Option<&Path>, is_own: IsOwn<'_>) -> Option<Loss> {
         loss::survey(&self.inspector(lineage, is_own), &self.originals, action, last)
+    }
+
+    /// What the user already has at a guarded path. It may be slow.
+    pub(crate) fn versions(&self, path: &Path) -> anyhow::Result<Versions> {
+        self.known.versions(&self.inspector(&Lineage::default(), &|_| false), path)
+    }
+
+    pub(crate) fn is_among(&self, file: &Object, contents: &Contents, versions: &Versions) -> bool {
+        versions.has(contents, &self.sites.blob(file))
+    }
+
+    /// The guarded file that this step has last taken from a path.
+    pub(crate) fn displaced(&self, path: &Path) -> Option<Contents> {
+        self.known.displaced(path)
     }
 
     /// The slow step that is left of an allowed connection to a name.

@@ -15,6 +15,7 @@ use super::{
     action,
     inspector::{Inspector, is_working_file},
     links::Links,
+    litter::looks_like_litter,
 };
 use crate::{
     action::{Action, Facts, Kind},
@@ -33,6 +34,7 @@ struct Original {
     blob: Blob,
     /// Of [`REMADE`].
     facts: Facts,
+    is_litter: bool,
 }
 
 /// What the file at one path stands for.
@@ -93,6 +95,14 @@ impl Originals {
         facts.set(Facts::NO_CONTENT, is_hollow && !self.has(&file.path));
         facts.set(Facts::BULK, inspector.bulk.get().is_reached_by(facts) && !inspector.is_git());
         Some(action(Kind::Delete, &file.path, facts))
+    }
+
+    /// Whether a file is litter, and so is all that it stands for. `facts` are those of its deletion.
+    pub fn is_litter(&self, inspector: &Inspector<'_>, file: &Object, facts: Facts) -> bool {
+        let heirs = file.path.ancestors().filter_map(|path| self.heir(path));
+        facts.contains(Facts::IGNORED)
+            && heirs.flat_map(|heir| heir.originals).all(|original| original.is_litter)
+            && looks_like_litter(inspector, file)
     }
 
     /// The file that has taken this one's name. Vim and `sed -i.bak` move a file aside, write a new one, and are then
@@ -196,7 +206,7 @@ impl Original {
     fn of(inspector: &Inspector<'_>, file: &Object, facts: Facts) -> Self {
         let (path, mut remade): (PathBuf, Facts) = (file.path.clone(), facts & Facts::IGNORED);
         if !is_working_file(facts) || file.metadata.is_dir() {
-            return Self { path, blob: Blob::default(), facts: remade };
+            return Self { path, blob: Blob::default(), facts: remade, is_litter: false };
         }
         if file.metadata.is_symlink() || inspector.is_build_product(file, &path) {
             // Where there is no repository, nobody writes an ignore file, and not everybody lists `__pycache__` in one.
@@ -204,7 +214,8 @@ impl Original {
                 || inspector.sites.workspace().is_outside_repositories(&file.path);
             remade |= if is_output { REMADE } else { Facts::BUILD_PRODUCT };
         }
-        Self { path, blob: inspector.sites.blob(file), facts: remade }
+        let is_litter = remade == Facts::IGNORED && looks_like_litter(inspector, file);
+        Self { path, blob: inspector.sites.blob(file), facts: remade, is_litter }
     }
 }
 

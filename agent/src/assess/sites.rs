@@ -13,10 +13,10 @@ use nix::{
 use super::{
     aliases::{Aliases, holds_creation},
     disposable::{self, Proofs},
-    inspector::has_other_names,
+    inspector::{has_other_names, is_working_file},
 };
 use crate::{
-    action::{Action, Facts},
+    action::{Action, Facts, Kind},
     call::{Call, Object, Place, Shape},
     floor::Floor,
     policy::{Policy, resolve_existing},
@@ -128,6 +128,19 @@ impl Sites {
         aliases
     }
 
+    /// The same, with those of the repositories that this directory is part of. `facts` are of anything in it.
+    pub fn aliases_in(&self, directory: &Path, facts: Facts) -> MutexGuard<'_, Aliases> {
+        let mut aliases = self.aliases();
+        if is_working_file(facts) {
+            aliases.enter(directory, &self.policy, &self.workspace(), &self.home);
+        }
+        aliases
+    }
+
+    pub fn begin_step(&self) {
+        lock(&self.aliases).begin_step();
+    }
+
     /// Follows an allowed call, which may make an alias.
     pub fn note(&self, call: &Call, actions: &[Action]) {
         match call {
@@ -137,8 +150,8 @@ impl Sites {
             Call::Link { source, entry } => self.note_link(source, &entry.path()),
             _ => {}
         }
-        if actions.iter().any(|action| action.facts.contains(Facts::RUNS_PROGRAMS)) {
-            self.aliases().outdate();
+        if actions.iter().any(|action| action.facts.contains(Facts::RUNS_PROGRAMS) || founds_repository(action)) {
+            lock(&self.aliases).outdate();
         }
     }
 
@@ -166,7 +179,7 @@ impl Sites {
             Place::empty()
         } else if self.is_exempt(directory, facts) {
             Place::all()
-        } else if self.policy.is_open(directory) && !self.aliases().leads_to_one(directory) {
+        } else if self.policy.is_open(directory) && !self.aliases_in(directory, facts).leads_to_one(directory) {
             Place::OPEN
         } else {
             Place::empty()
@@ -208,8 +221,15 @@ impl Sites {
     }
 }
 
+/// A relative `core.hooksPath` gives a new working tree hooks of its own.
+pub fn founds_repository(action: &Action) -> bool {
+    action.kind == Kind::Create
+        && action.facts.contains(Facts::WORKSPACE)
+        && action.target.path().is_some_and(|path| path.ends_with(".git"))
+}
+
 /// What is mounted inside a cache is somebody's directory from elsewhere.
-fn crosses_a_mount(from: &Path, to: &Path) -> bool {
+pub fn crosses_a_mount(from: &Path, to: &Path) -> bool {
     let Some(way) = to.strip_prefix(from).ok().filter(|_| to != from) else { return false };
     let how: OpenHow = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(ResolveFlag::RESOLVE_NO_XDEV);
     Object::at(from, false).is_ok_and(|top| fcntl::openat2(top.handle.as_ref(), way, how).err() == Some(Errno::EXDEV))

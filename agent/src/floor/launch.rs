@@ -36,6 +36,9 @@ use syshold_sys::{
 use super::{Floor, Limits, Terminal, filter, orphans};
 
 /// What libc searches when PATH is not set.
+const LISTENER_TAKEN: &str = "cannot install the seccomp gate: a process can have one seccomp listener, and this one has \
+    another's. Start syshold outside any other sandbox. Under WSL2 it is that of mirrored networking: set \
+    `networkingMode=nat` in `.wslconfig`, or use the eBPF back end";
 const DEFAULT_PATH: &str = "/bin:/usr/bin";
 
 /// A command and the floor to put under it.
@@ -176,6 +179,7 @@ impl Paused {
                     )?;
                 Ok(Self { keeper, pid, listener })
             }
+            Some(Report::Failed { step, errno: libc::EBUSY }) if step == Step::Traps as i32 => bail!(LISTENER_TAKEN),
             Some(Report::Failed { step, errno }) => {
                 Err(Errno::from_raw(errno)).context(format!("cannot {}", Step::DESCRIPTIONS[step as usize]))
             }

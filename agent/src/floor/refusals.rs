@@ -165,7 +165,7 @@ fn sockets() -> Vec<Refusal> {
         .into_iter()
         .flat_map(|kind| internet(vec![Has(1, SOCKET_TYPE_MASK, kind)]));
     let other_protocols = internet(none_of(2, &[0, IPPROTO_TCP, IPPROTO_UDP, IPPROTO_MPTCP]));
-    let other_netlink: Vec<Test> = vec![Is(0, AF_NETLINK), IsNot(2, NETLINK_ROUTE)];
+    let other_netlink: Vec<Test> = vec![Is(0, AF_NETLINK), IsNot(2, NETLINK_ROUTE), IsNot(2, NETLINK_KOBJECT_UEVENT)];
     let option = |level: c_int, name: c_int| (SYS_setsockopt, vec![Is(1, level), Is(2, name)]);
     vec![
         Refusal {
@@ -184,16 +184,24 @@ fn sockets() -> Vec<Refusal> {
             cases: other_types.chain(other_protocols).chain([other_netlink]).map(|tests| (SYS_socket, tests)).collect(),
         },
         Refusal {
+            what: "netlink for device events",
+            errno: Errno::EOPNOTSUPP,
+            reason: "It is a channel to services outside. Browsers try it, and do without.",
+            cases: vec![(SYS_socket, vec![Is(0, AF_NETLINK), Is(2, NETLINK_KOBJECT_UEVENT)])],
+        },
+        Refusal {
             what: "MPTCP",
             errno: Errno::ENOPROTOOPT,
             reason: "It reaches addresses that no gate has seen. Programs fall back on TCP.",
             cases: internet(vec![Is(2, IPPROTO_MPTCP)]).map(|tests| (SYS_socket, tests)).into(),
         },
         Refusal {
-            what: "IPv6 routing headers, `TCP_ULP`",
+            what: "IPv4 options, IPv6 routing headers, `TCP_ULP`",
             errno: Errno::ENOPROTOOPT,
             reason: "They send to another first hop, or turn an allowed socket into another protocol.",
             cases: vec![
+                option(IPPROTO_IP, IP_OPTIONS),
+                option(IPPROTO_IP, IP_RETOPTS),
                 option(IPPROTO_IPV6, IPV6_RTHDR),
                 option(IPPROTO_IPV6, IPV6_2292PKTOPTIONS),
                 option(IPPROTO_TCP, TCP_ULP),

@@ -9,11 +9,13 @@
 
 pub mod ebpf;
 mod forbidden;
+mod loopback;
 pub mod seccomp;
 mod stderr;
 
 use std::{os::fd::BorrowedFd, sync::Arc};
 
+pub(crate) use loopback::pin_to_loopback;
 pub(crate) use stderr::{Captured, tell_caller};
 
 use crate::floor::Running;

@@ -1,7 +1,7 @@
 //! The stderr of a refused process. An agent captures that of the commands it runs, and never sees ours.
 
 use std::{
-    fs::{File, Metadata},
+    fs::{self, File, Metadata},
     io::{self, Write},
     os::{
         fd::{AsRawFd, OwnedFd},
@@ -27,7 +27,7 @@ pub fn tell_caller(gate: &dyn Gate, request: &Request, line: &str) {
     Captured::of_caller(gate, request).into_iter().for_each(|stderr| stderr.say(line));
 }
 
-/// The write end of a pipe, or a socket, that the process itself could write to.
+/// A pipe, a socket or a pty that the process itself could write to.
 pub struct Captured(File);
 
 impl Captured {
@@ -49,10 +49,10 @@ impl Captured {
         let (theirs, ours): (Metadata, FileStat) = (stream.metadata().ok()?, stat::fstat(io::stderr()).ok()?);
         if (theirs.dev(), theirs.ino()) == (ours.st_dev, ours.st_ino) || mode & OFlag::O_ACCMODE == OFlag::O_RDONLY {
             None
-        } else if theirs.file_type().is_fifo() {
+        } else if theirs.file_type().is_fifo() || is_anothers_pty(&theirs) {
             // Opened afresh, since making the copy non-blocking would do the same to the process's own descriptor.
             let path: String = format!("/proc/self/fd/{}", stream.as_raw_fd());
-            File::options().write(true).custom_flags(libc::O_NONBLOCK).open(path).ok().map(Self)
+            File::options().write(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path).ok().map(Self)
         } else {
             theirs.file_type().is_socket().then_some(Self(stream))
         }
@@ -66,4 +66,14 @@ impl Captured {
             let _ = self.0.write(line.as_bytes());
         }
     }
+}
+
+/// Some agents run each command on a pty of its own. The one that we relay to the user shows our lines anyway.
+fn is_anothers_pty(stream: &Metadata) -> bool {
+    const PTY_MAJOR: u64 = 136;
+    let index = format!("tty-index:\t{}\n", stat::minor(stream.rdev()));
+    let is_master = |entry: fs::DirEntry| fs::read_to_string(entry.path()).is_ok_and(|info| info.contains(&index));
+    stream.file_type().is_char_device()
+        && stat::major(stream.rdev()) == PTY_MAJOR
+        && !fs::read_dir("/proc/self/fdinfo").into_iter().flatten().flatten().any(is_master)
 }

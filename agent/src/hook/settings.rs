@@ -1,35 +1,32 @@
-//! Adds our hooks to an agent's settings, or takes them out. Outside the value of `hooks`, no byte of the file changes.
+//! Adds our hooks to an agent's settings, or takes them out. The rest of the file keeps its layout and its comments.
 
 use std::{
     fs,
     io::{self, Write},
-    ops::Range,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result};
-use serde::de::{DeserializeOwned, IgnoredAny};
-use serde_json::{Deserializer, Map, Value, json};
+use jsonc_parser::{
+    ParseOptions,
+    cst::{CstArray, CstNode, CstObject, CstRootNode},
+    json,
+};
 use tempfile::NamedTempFile;
 
 use super::Agent;
 use crate::{policy::resolve_existing, text::Escaped};
 
-/// For each event, a list of groups, each with a list of `hooks`.
-type Hooks = Map<String, Value>;
-
-/// Returns whether the file changed.
+/// Returns whether the file changed. Under `hooks`, each event has a list of groups, each with a list of `hooks`.
 pub fn install(agent: Agent, file: &Path) -> Result<bool> {
-    let add = |hooks: &mut Hooks| {
+    let add = |settings: &CstObject| {
+        let hooks = settings.object_value_or_create("hooks").context("`hooks` is no object")?;
         for (event, _) in agent.events() {
-            let groups: &mut Vec<Value> = hooks
-                .entry(*event)
-                .or_insert(json!([]))
-                .as_array_mut()
-                .with_context(|| format!("`{event}` is no list"))?;
-            let mut handlers = groups.iter().filter_map(|group| group["hooks"].as_array()).flatten();
-            if !handlers.any(|handler| handler["command"] == agent.command()) {
-                groups.push(json!({ "hooks": [{ "type": "command", "command": agent.command() }] }));
+            let groups = hooks.array_value_or_create(event).with_context(|| format!("`{event}` is no list"))?;
+            let mut present = groups.elements().into_iter().filter_map(handlers).flat_map(|list| list.elements());
+            if !present.any(|handler| is_ours(&handler, agent)) {
+                let command = agent.command();
+                groups.append(json!({ "hooks": [{ "type": "command", "command": command }] }));
             }
         }
         Ok(())
@@ -43,74 +40,49 @@ pub fn install(agent: Agent, file: &Path) -> Result<bool> {
 
 /// Returns whether the file changed.
 pub fn remove(agent: Agent, file: &Path) -> Result<bool> {
-    // Only what held nothing but our hook goes with it.
-    let prune = |list: &mut Value, keep: &dyn Fn(&mut Value) -> bool| match list.as_array_mut() {
-        Some(items) if !items.is_empty() => {
-            items.retain_mut(keep);
-            !items.is_empty()
+    let is_only_ours = |group: &CstNode| handlers(group.clone()).is_some_and(|it| prune(&it, |it| is_ours(it, agent)));
+    let take_out = |settings: &CstObject| {
+        for event in settings.object_value("hooks").iter().flat_map(CstObject::properties) {
+            if event.array_value().is_some_and(|groups| prune(&groups, is_only_ours)) {
+                event.remove();
+            }
         }
-        _ => true,
-    };
-    let is_other = |handler: &mut Value| handler["command"] != agent.command();
-    let has_others = |group: &mut Value| group.get_mut("hooks").is_none_or(|handlers| prune(handlers, &is_other));
-    let take_out = |hooks: &mut Hooks| {
-        hooks.retain(|_, groups| prune(groups, &has_others));
         Ok(())
     };
     edit(file, take_out).with_context(|| format!("{} is unchanged", Escaped::new(file)))
 }
 
-fn edit(file: &Path, change: impl FnOnce(&mut Hooks) -> Result<()>) -> Result<bool> {
+fn handlers(group: CstNode) -> Option<CstArray> {
+    group.as_object()?.array_value("hooks")
+}
+
+fn is_ours(handler: &CstNode, agent: Agent) -> bool {
+    handler.to_serde_value().is_some_and(|handler| handler["command"] == agent.command())
+}
+
+/// Removes items, and says whether that has emptied the list.
+fn prune(list: &CstArray, goes: impl Fn(&CstNode) -> bool) -> bool {
+    let had_any = !list.elements().is_empty();
+    list.elements().into_iter().filter(goes).for_each(CstNode::remove);
+    had_any && list.elements().is_empty()
+}
+
+fn edit(file: &Path, change: impl FnOnce(&CstObject) -> Result<()>) -> Result<bool> {
     // A settings file is often a link into a repository of dotfiles, and must stay one.
     let file: PathBuf = resolve_existing(file).context("cannot resolve it")?;
-    let mut text: String = match fs::read_to_string(&file) {
+    let text: String = match fs::read_to_string(&file) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
         text => text?,
     };
-    if text.trim().is_empty() {
-        text = "{}\n".to_owned();
-    }
-    let settings: Map<String, Value> =
-        serde_json::from_str(text.trim_start_matches('\u{feff}')).context("it is no JSON object")?;
-    let before: Hooks = settings
-        .get("hooks")
-        .map_or(Some(Hooks::new()), |hooks| hooks.as_object().cloned())
-        .context("`hooks` is no object")?;
-    let mut after: Hooks = before.clone();
-    change(&mut after)?;
-    if after == before {
+    let (mark, body) = text.split_at(text.len() - text.trim_start_matches('\u{feff}').len());
+    let root = CstRootNode::parse(body, &ParseOptions::default()).context("it is not JSON")?;
+    let settings = root.object_value_or_create().context("it is no JSON object")?;
+    let before = root.to_string();
+    change(&settings)?;
+    if root.to_string() == before {
         return Ok(false);
     }
-    let newline: &str = if text.contains("\r\n") { "\r\n" } else { "\n" };
-    let value: String = serde_json::to_string_pretty(&after)?.replace('\n', &format!("{newline}  "));
-    let opening: usize = 1 + text.find('{').context("it is no JSON object")?;
-    match span_of_hooks(&text, opening) {
-        Some(span) => text.replace_range(span, &value),
-        None => {
-            let separator: &str = if settings.is_empty() { newline } else { "," };
-            text.insert_str(opening, &format!("{newline}  \"hooks\": {value}{separator}"));
-        }
-    }
-    replace(&file, &text).map(|()| true)
-}
-
-/// Where the value of `hooks` is, in a valid JSON object whose members start at `at`. Of several, the last counts.
-fn span_of_hooks(text: &str, mut at: usize) -> Option<Range<usize>> {
-    let mut found: Option<Range<usize>> = None;
-    while let Some((key, _)) = next::<String>(text, &mut at) {
-        let (IgnoredAny, span) = next(text, &mut at)?;
-        found = (key == "hooks").then_some(span).or(found);
-    }
-    found
-}
-
-/// Reads the key or value that follows any punctuation.
-fn next<T: DeserializeOwned>(text: &str, at: &mut usize) -> Option<(T, Range<usize>)> {
-    let start: usize = *at + text[*at..].find(|letter: char| !letter.is_whitespace() && !",:".contains(letter))?;
-    let mut values = Deserializer::from_str(&text[start..]).into_iter::<T>();
-    let value: T = values.next()?.ok()?;
-    *at = start + values.byte_offset();
-    Some((value, start..*at))
+    replace(&file, &format!("{mark}{root}")).map(|()| true)
 }
 
 fn replace(file: &Path, text: &str) -> Result<()> {
@@ -129,6 +101,8 @@ fn replace(file: &Path, text: &str) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use std::os::unix::fs::{PermissionsExt, symlink};
+
+    use serde_json::Value;
 
     use super::*;
 
@@ -173,9 +147,21 @@ mod tests {
     }
 
     #[test]
+    fn comments_stay_where_they_are() {
+        let file = NamedTempFile::new().unwrap();
+        let text = "// mine\n{\n  \"hooks\": {\n    /* lint */\n    \"Stop\": [] // none yet\n  }\n}\n";
+        fs::write(&file, text).unwrap();
+        assert!(install(Agent::Gemini, file.path()).unwrap());
+        let installed = fs::read_to_string(&file).unwrap();
+        assert!(["// mine", "/* lint */", "// none yet", "hook gemini"].iter().all(|part| installed.contains(part)));
+        assert!(remove(Agent::Gemini, file.path()).unwrap());
+        assert_eq!(fs::read_to_string(&file).unwrap(), text);
+    }
+
+    #[test]
     fn a_file_that_is_not_understood_is_left_alone() {
         let file = NamedTempFile::new().unwrap();
-        for text in ["{ // a comment\n}", "[]", "{\"hooks\": []}", "{\"hooks\": {\"AfterTool\": 1}}"] {
+        for text in ["{ \"cut\": ", "[]", "{\"hooks\": []}", "{\"hooks\": {\"AfterTool\": 1}}"] {
             fs::write(&file, text).unwrap();
             assert!(install(Agent::Gemini, file.path()).unwrap_err().to_string().contains("by hand"));
             assert_eq!(fs::read_to_string(&file).unwrap(), text);

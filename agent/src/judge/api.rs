@@ -10,6 +10,15 @@ use crate::policy::Api;
 const OUTPUT_TOKENS: u32 = 2048;
 /// For a server that reports no usage. It errs on the side of spending the budget.
 const BYTES_PER_TOKEN: usize = 3;
+/// No tokenizer packs a whole prompt more tightly.
+const MOST_BYTES_PER_TOKEN: u64 = 6;
+/// A count below this is no context window, but a server that does not count.
+const SMALLEST_WINDOW: u64 = 500;
+/// A prompt that was cut to fit ends within so many tokens of the window's size.
+const WINDOW_SLACK: u64 = 8;
+
+/// OpenAI's name for the limit on an answer, and the one that it replaced. Some servers know only one of them.
+pub const LIMIT_NAMES: [&str; 2] = ["max_completion_tokens", "max_tokens"];
 
 pub struct Prompt<'a> {
     pub system: &'a str,
@@ -50,7 +59,7 @@ pub fn headers(api: Api, key: Option<&str>) -> Vec<(&'static str, String)> {
 }
 
 /// No temperature is set, since reasoning models refuse one.
-pub fn request(api: Api, model: &str, Prompt { system, user }: &Prompt<'_>) -> Value {
+pub fn request(api: Api, model: &str, limit_name: &str, Prompt { system, user }: &Prompt<'_>) -> Value {
     // The reason comes first, so that the verdict can follow from it.
     let schema: Value = json!({
         "type": "object",
@@ -61,7 +70,7 @@ pub fn request(api: Api, model: &str, Prompt { system, user }: &Prompt<'_>) -> V
     match api {
         Api::Openai => json!({
             "model": model,
-            "max_completion_tokens": OUTPUT_TOKENS,
+            limit_name: OUTPUT_TOKENS,
             "messages": [{ "role": "system", "content": system }, { "role": "user", "content": user }],
             "response_format": {
                 "type": "json_schema",
@@ -92,13 +101,36 @@ pub fn reply(api: Api, prompt: &Prompt<'_>, body: &[u8]) -> Completion {
     Completion {
         input_tokens: count(input, prompt.system.len() + prompt.user.len()),
         output_tokens: count(output, body.len().min(OUTPUT_TOKENS as usize * BYTES_PER_TOKEN)),
-        answer: parsed.and_then(|body| if api == Api::Openai { completion(&body) } else { message(&body) }),
+        answer: parsed.and_then(|body| match api {
+            Api::Openai => ensure_whole(prompt, &body).and_then(|()| completion(&body)),
+            Api::Anthropic => message(&body),
+        }),
     }
 }
 
-/// What the body of an error says. Both APIs put it in the same place.
+/// Ollama cuts a prompt to its context window, a power of two by default. Only the count of tokens shows it.
+fn ensure_whole(prompt: &Prompt<'_>, body: &Value) -> Result<()> {
+    let Some(read @ SMALLEST_WINDOW..) = body["usage"]["prompt_tokens"].as_u64() else { return Ok(()) };
+    let sent = (prompt.system.len() + prompt.user.len()) as u64;
+    let fills_window = read.checked_next_power_of_two().is_some_and(|window| window - read < WINDOW_SLACK);
+    ensure!(
+        sent / MOST_BYTES_PER_TOKEN <= read && !fills_window,
+        "the server seems to have cut the prompt: it read {read} tokens of {sent} bytes; give the model a larger \
+         context, in Ollama with OLLAMA_CONTEXT_LENGTH"
+    );
+    Ok(())
+}
+
+/// What the body of an error says: its message where a provider has one, and otherwise all of it.
 pub fn complaint(body: &[u8]) -> Option<String> {
-    parse(body).ok()?["error"]["message"].as_str().map(str::to_owned)
+    let text = parse(body).ok().and_then(|body| Some(error_message(&body)?.to_owned()));
+    let text = text.unwrap_or_else(|| String::from_utf8_lossy(body).into_owned());
+    Some(text.trim().to_owned()).filter(|text| !text.is_empty())
+}
+
+fn error_message(body: &Value) -> Option<&str> {
+    let places = ["/error/message", "/0/error/message", "/error", "/message", "/detail"];
+    places.into_iter().find_map(|place| body.pointer(place)?.as_str())
 }
 
 fn parse(body: &[u8]) -> Result<Value> {
@@ -136,7 +168,7 @@ fn refused(why: &str) -> Opinion {
 }
 
 fn unfinished(cause: Option<&str>, body: &Value) -> anyhow::Error {
-    match (cause, body["error"]["message"].as_str()) {
+    match (cause, error_message(body)) {
         (Some(cause), _) => anyhow!("the model stopped with `{cause}` and no answer"),
         (None, Some(complaint)) => anyhow!("the server says: {complaint}"),
         (None, None) => anyhow!("the reply is not in the form of this API"),

@@ -4,7 +4,10 @@ use std::{
     collections::HashMap,
     ffi::{OsStr, OsString},
     net::IpAddr,
-    sync::Mutex,
+    sync::{
+        Mutex,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     thread,
     time::{Duration, Instant, SystemTime},
 };
@@ -35,6 +38,8 @@ pub struct Endpoint {
     /// An error says why the key that it needs cannot be had.
     key: Result<Option<String>, String>,
     agent: Agent,
+    /// The server has refused the first of [`api::LIMIT_NAMES`].
+    wants_older_name: AtomicBool,
     pub(super) rest: Mutex<Option<Rest>>,
 }
 
@@ -84,7 +89,8 @@ impl Endpoint {
             .user_agent(concat!("syshold/", env!("CARGO_PKG_VERSION")))
             .build()
             .into();
-        Self { judge: judge.clone(), key: judge.key_env.as_ref().map(read).transpose(), agent, rest: Mutex::default() }
+        let (key, (wants_older_name, rest)) = (judge.key_env.as_ref().map(read).transpose(), Default::default());
+        Self { judge: judge.clone(), key, agent, wants_older_name, rest }
     }
 
     pub fn model(&self) -> &str {
@@ -123,13 +129,21 @@ impl Endpoint {
             bail!("not tried again yet, after: {}", rest.cause);
         }
         let deadline: Instant = Instant::now() + self.judge.timeout;
-        let request: String = api::request(self.judge.api, self.model(), prompt).to_string();
-        let mut outcome: Result<Vec<u8>, Failure> = self.post(&request, deadline);
+        let post = || {
+            let limit_name = api::LIMIT_NAMES[usize::from(self.wants_older_name.load(Relaxed))];
+            self.post(&api::request(self.judge.api, self.model(), limit_name, prompt).to_string(), deadline)
+        };
+        let mut outcome: Result<Vec<u8>, Failure> = post();
+        if matches!(&outcome, Err(Failure { kind: Kind::Rejected, cause }) if cause.contains(api::LIMIT_NAMES[0]))
+            && !self.wants_older_name.swap(true, Relaxed)
+        {
+            outcome = post();
+        }
         if let Err(Failure { kind: Kind::Busy(wanted), .. }) = outcome {
             let pause: Duration = wanted.unwrap_or(USUAL_PAUSE);
             if pause <= LONGEST_PAUSE && Instant::now() + pause < deadline {
                 thread::sleep(pause);
-                outcome = self.post(&request, deadline);
+                outcome = post();
             }
         }
         self.note(outcome.as_ref().err());

@@ -182,6 +182,10 @@ fn every_bad_reply_means_ask_and_names_its_cause() {
             (stops(api, ALLOW, ["content_filter", "refusal"]), "refused"),
             (http("400 Bad", r#"{"error": {"message": "too long"}}"#), "HTTP 400: too long"),
             (http("401 No", json!({ "error": { "message": format!("bad: {KEY}") } })), "HTTP 401: bad: [redacted]"),
+            (http("404 No", r#"{"error": "pull the model first"}"#), "HTTP 404: pull the model first"),
+            (http("400 Bad", r#"{"object": "error", "message": "no such model"}"#), "HTTP 400: no such model"),
+            (http("400 Bad", r#"[{"error": {"message": "no schema"}}]"#), "HTTP 400: no schema"),
+            (http("403 No", "blocked by the gateway\n"), "HTTP 403: blocked by the gateway"),
             (http("307 Moved\r\nlocation: /elsewhere", ""), "HTTP 307"),
             (says(api, ALLOW)[..80].to_owned(), "connection failed"),
             ("nonsense\r\n\r\n".into(), "connection failed"),
@@ -191,6 +195,31 @@ fn every_bad_reply_means_ask_and_names_its_cause() {
             assert!(!judgement.allow && judgement.reason.contains(cause), "{api:?}, {cause}: {judgement:?}");
         }
     }
+}
+
+#[test]
+fn an_allow_does_not_count_if_the_server_cut_the_prompt() {
+    let long = case_running(&"rm notes.md # and so on\n".repeat(2000));
+    for (tokens, is_whole) in [(700, false), (4096, false), (8191, false), (9000, true)] {
+        let message = json!({ "message": { "content": ALLOW }, "finish_reason": "stop" });
+        let reply = http("200 OK", json!({ "choices": [message], "usage": { "prompt_tokens": tokens } }));
+        let judgement = panel(&[&Server::new(Api::Openai, &[reply])]).judge(&long);
+        assert!(
+            judgement.allow == is_whole && judgement.reason.contains("cut the prompt") != is_whole,
+            "{judgement:?}"
+        );
+    }
+}
+
+#[test]
+fn a_server_that_knows_only_the_older_name_of_the_limit_gets_that() {
+    let detail = json!({ "type": "extra_forbidden", "loc": ["body", "max_completion_tokens"] });
+    let refusal = http("422 No", json!({ "object": "error", "message": { "detail": [detail] } }));
+    let server = Server::new(Api::Openai, &[refusal, says(Api::Openai, ALLOW), says(Api::Openai, ALLOW)]);
+    let panel = panel(&[&server]);
+    assert!(panel.judge(&case()).allow && panel.judge(&case()).allow);
+    let limits = server.requests.try_iter().map(|(_, body)| body["max_tokens"].is_number());
+    assert!(limits.eq([false, true, true]));
 }
 
 #[test]

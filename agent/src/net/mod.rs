@@ -103,7 +103,8 @@ impl Network {
             }
             Peer::Address(given) => {
                 let ip: IpAddr = given.ip().to_canonical();
-                (Target::Address(SocketAddr::new(ip, given.port())), address::facts(ip))
+                let udp = if origin.protocol == Protocol::Udp { Facts::UDP } else { Facts::empty() };
+                (Target::Address(SocketAddr::new(ip, given.port())), address::facts(ip) | udp)
             }
             Peer::Socket(file) => (Target::Path(file.path.clone()), Facts::UNIX),
             Peer::Abstract(name) => (Target::Abstract(name.clone()), Facts::UNIX),

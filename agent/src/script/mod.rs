@@ -26,6 +26,7 @@ use std::{
 use anyhow::Result;
 use nix::errno::Errno;
 
+pub(crate) use diff::lines as diff;
 pub use pin::Pin;
 pub use store::stored;
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::{
     action::{Action, Decider, Facts, Kind, Lineage, Outcome, Ruling, Target, Tier},
-    assess::Loss,
+    assess::{Loss, Versions},
     audit::{Decision, Judgement},
     call::{CallId, Permit, Request},
     script::Code,
@@ -53,6 +53,10 @@ pub struct Case {
     pub is_resolved: bool,
     /// Set if the case is only about whether the call may leave the floor. After a yes the call is looked at afresh.
     pub blocked: Option<Blocked>,
+    /// Set if the call is an open that is to be staged.
+    pub versions: Option<Versions>,
+    /// How a staged file differs from the one that it would replace. Safe to print.
+    pub diff: Vec<String>,
 }
 
 impl Case {
@@ -70,6 +74,8 @@ impl Case {
             unsaveable: None,
             is_resolved: false,
             blocked: None,
+            versions: None,
+            diff: Vec::new(),
         };
         case.set_actions(actions);
         case
@@ -123,7 +129,7 @@ impl Case {
         lines.extend(self.judgement.iter().map(|judgement| format!("the judge: {}", judgement.reason)));
         lines.extend(self.loss.iter().flat_map(|loss| loss.lines()));
         lines.extend(self.code.iter().flat_map(|code| code.details.clone()));
-        lines.extend(self.excerpts.iter().cloned());
+        lines.extend(self.diff.iter().chain(&self.excerpts).cloned());
         lines
     }
 

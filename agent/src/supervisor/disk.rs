@@ -18,6 +18,7 @@ use super::{
 };
 use crate::{
     action::Lineage,
+    assess::Versions,
     call::{CallId, Request, Verdict},
     script::Inspection,
 };
@@ -31,6 +32,8 @@ pub enum Done {
     Opened(CallId, Result<Case, Verdict>),
     /// The case now knows what else its caller is about to delete.
     Surveyed(Case),
+    /// With what the user already has at its path.
+    Searched(Case, Result<Versions>),
     Committed(Case, Finding, Result<()>),
     Checkpoint(Result<()>),
     /// With the time after which to look again, if edits may still be going on.
@@ -104,6 +107,13 @@ impl Disk {
     /// The cases that have waited for this one's survey.
     pub fn behind(&mut self, case: &Case) -> Vec<Case> {
         self.surveys.remove(&case.request.actor.pid).unwrap_or_default()
+    }
+
+    pub fn search_versions(&mut self, case: Case) {
+        self.run(move |triage| {
+            let versions = triage.versions(&case);
+            Done::Searched(case, versions)
+        })
     }
 
     pub fn commit(&mut self, case: Case, finding: Finding) {

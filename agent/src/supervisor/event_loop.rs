@@ -1,6 +1,7 @@
 //! Takes each message to the part that it concerns, and carries out what the parts decide.
 
 mod floor;
+mod staging;
 
 use std::{
     collections::BTreeMap,
@@ -12,6 +13,7 @@ use std::{
 
 use anyhow::Result;
 
+pub use self::staging::Stages;
 use super::{
     Ending, Message, REFUSAL, TICK,
     agent::Hooks,
@@ -22,6 +24,7 @@ use super::{
     finish::Remains,
     limits::{Backlog, Limits},
     lineages::Lineages,
+    listeners::Listeners,
     pause::Lull,
     refusals::Refusals,
     report,
@@ -54,6 +57,8 @@ pub struct Supervisor {
     pub lineages: Lineages,
     pub arbiter: Arbiter,
     pub limits: Limits,
+    pub listeners: Listeners,
+    pub stages: Stages,
     pub hooks: Hooks,
     pub reporter: Reporter,
     pub refusals: Refusals,
@@ -110,6 +115,7 @@ impl Supervisor {
                     self.disk.settle(&done);
                     match *done {
                         Done::Committed(case, finding, _) => unfinished.push((case, finding)),
+                        Done::Searched(case, _) => unfinished.push((case, Finding::abandoned())),
                         Done::Surveyed(case) => {
                             let later = self.disk.behind(&case);
                             unfinished.extend([case].into_iter().chain(later).map(|case| (case, Finding::abandoned())));
@@ -121,7 +127,8 @@ impl Supervisor {
             }
         }
         let drained = drained.and_then(|()| {
-            self.abandon(|_, _| true)?;
+            self.end_stages()?;
+            self.abandon(true)?;
             unfinished.extend(mem::take(&mut self.lookups).into_values());
             unfinished.iter().try_for_each(|(case, finding)| self.record(case, finding))?;
             self.lineages.flush();
@@ -141,6 +148,7 @@ impl Supervisor {
                 self.begin_step(step);
                 self.tracker.begin_step();
             }
+            self.close_stages(None)?;
             self.disk.tick();
         }
         self.copies.refresh().or_else(|error| self.reporter.note(format!("{error:#}")))?;
@@ -187,6 +195,7 @@ impl Supervisor {
     }
 
     fn on_call(&mut self, request: Request) -> Result<()> {
+        let Some(request) = self.pass_stages(request)? else { return Ok(()) };
         let (call, lineage) = (request.id, self.lineages.of(&request));
         if self.hooks.admit(&request.call, &lineage) {
             self.gate.answer(call, Verdict::Allow(Permit::default()));
@@ -218,6 +227,7 @@ impl Supervisor {
                 }
                 later.into_iter().try_for_each(|case| self.decide(case))
             }
+            Done::Searched(case, versions) => self.on_versions(case, versions),
             Done::Committed(case, finding, saved) => self.on_committed(case, finding, saved),
             Done::Checkpoint(Err(error)) | Done::Versions(Err(error)) => self.reporter.note(format!("{error:#}")),
             Done::Checkpoint(Ok(())) | Done::Versions(Ok(_)) => Ok(()),
@@ -232,11 +242,22 @@ impl Supervisor {
         Ok(())
     }
 
-    fn decide(&mut self, case: Case) -> Result<()> {
+    fn decide(&mut self, mut case: Case) -> Result<()> {
         if let Some(finding) = self.arbiter.settle(&case, &mut self.reporter)? {
             return self.conclude(case, finding);
         }
+        if let Some(port) = self.listeners.pin(&mut case) {
+            if let Some(notice) = self.listeners.notice(port) {
+                gate::tell_caller(&*self.gate, &case.request, &format!("syshold: {notice}"));
+                self.reporter.note(notice)?;
+            }
+            return self.conclude(case, Finding::allowed(Decider::Policy));
+        }
         self.gate.park(case.id());
+        if self.may_stage(&case) {
+            self.disk.search_versions(case);
+            return Ok(());
+        }
         if case.main().action.kind != Kind::Delete || case.blocked.is_some() {
             return self.hold(case);
         }
@@ -280,7 +301,10 @@ impl Supervisor {
     fn on_committed(&mut self, mut case: Case, finding: Finding, saved: Result<()>) -> Result<()> {
         if let Err(error) = saved {
             case.mark_unsaveable(format!("{error:#}"));
-            return self.decide(case);
+            return self.decide(Case { versions: None, ..case });
+        }
+        if let Some(versions) = case.versions.take() {
+            return self.stage(case, versions);
         }
         let (call, Some(lookup)) = (case.id(), self.triage.lookup(&case)) else { return self.release(case, &finding) };
         // Only now that the connection is allowed does its name leave this host.
@@ -299,11 +323,16 @@ impl Supervisor {
             self.gate.answer(case.id(), verdict);
             self.record(&case, finding)?;
         }
+        self.follow_finding(&case, finding)?;
         self.limits.count_step(&case, &mut self.reporter)?;
         self.lineages.allowed(case, &mut self.reporter)
     }
 
     fn deny(&mut self, case: &Case, finding: &Finding) -> Result<()> {
+        self.follow_finding(case, finding)?;
+        if self.triage.is_only_tried(case) {
+            return self.refuse_quietly(case);
+        }
         if !finding.is_echo {
             let line: String = format!("syshold: {}", report::refusal(case, finding));
             self.reporter.say(&line);
@@ -360,7 +389,10 @@ impl Supervisor {
             return self.end_pause(matches!(answer, Answer::Approve(_) | Answer::Next(_))).map(|()| None);
         }
         let Some(case) = self.arbiter.on_answer(id, answer, &mut self.reporter)? else { return Ok(None) };
-        self.record(&case, &Finding::denied(Decider::Person)).map(|()| Some(Ending::StoppedByPerson))
+        let finding = Finding::denied(Decider::Person);
+        self.follow_finding(&case, &finding)
+            .and_then(|()| self.record(&case, &finding))
+            .map(|()| Some(Ending::StoppedByPerson))
     }
 
     fn on_hook(&mut self, Visit { claim, reply }: Visit) -> Result<()> {
@@ -432,14 +464,16 @@ impl Supervisor {
 
     /// Takes down the holds whose caller has gone, and denies those that nobody answered in time.
     fn expire(&mut self) -> Result<()> {
-        self.abandon(|gate, call| !gate.is_waiting(call))?;
+        self.abandon(false)?;
         self.arbiter.deny_overdue(&self.reporter);
         self.carry_out()?;
         if self.limits.question().is_some_and(Question::is_overdue) { self.end_pause(false) } else { Ok(()) }
     }
 
-    fn abandon(&mut self, is_gone: fn(&dyn Gate, CallId) -> bool) -> Result<()> {
-        for case in self.arbiter.abandon(|call| is_gone(&*self.gate, call), &self.reporter) {
+    fn abandon(&mut self, is_over: bool) -> Result<()> {
+        let is_gone = |call| is_over || !self.stages.is_question(call) && !self.gate.is_waiting(call);
+        for case in self.arbiter.abandon(is_gone, &self.reporter) {
+            self.follow_finding(&case, &Finding::abandoned())?;
             self.gate.answer(case.id(), Verdict::Refuse(REFUSAL));
             self.record(&case, &Finding::abandoned())?;
         }

@@ -59,6 +59,9 @@ pub struct Extras {
     /// Pass a variable that would be removed
     #[arg(long, value_name = "NAME")]
     pub env: Vec<OsString>,
+    /// Let other machines reach a listener on this port
+    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
+    pub expose: Vec<u16>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

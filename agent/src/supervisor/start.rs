@@ -8,7 +8,7 @@ use std::{
     time::Instant,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use super::{
@@ -24,6 +24,7 @@ use super::{
     judging::Judging,
     limits::Limits,
     lineages::Lineages,
+    listeners::Listeners,
     options::{Extras, Mode, OnHold, Options, Reach},
     pause::Pauser,
     precedents::Precedents,
@@ -70,7 +71,9 @@ pub fn run_with(mut options: Options, extras: Extras) -> Result<u8> {
     options.profile = policy::choose_profile(options.profile, &options.command[0]);
     let (file, profile) = (options.policy.clone(), options.profile.clone());
     let sources: Sources = Sources { file, profile, no_network: options.network == Reach::None };
-    let policy: Arc<Policy> = Arc::new(Policy::load(&sources, &dirs, workspace.root())?);
+    ensure!(extras.expose.is_empty() || !sources.no_network, "`--network none` leaves nothing to `--expose`");
+    let policy: Arc<Policy> = Arc::new(Policy::load(&sources, &dirs, workspace.root())?.exposing(&extras.expose));
+    policy.add_agent_arguments(options.profile.as_deref(), &mut options.command);
     let mismatch = Ready::mismatch(ebpf.as_ref());
     let ready: Ready = Ready::choose(ebpf, named, policy.settings().backend)?;
     let on_hold: OnHold = on_hold(options.on_hold)?;
@@ -202,6 +205,8 @@ impl Plan<'_> {
                 dirs.clone(),
             ),
             limits: Limits::new(budgets),
+            listeners: Listeners::new(policy.clone()),
+            stages: Default::default(),
             hooks,
             reporter: Reporter::new(id, log, desk, on_hold, settings.hold_timeout),
             disk: Disk::new(Arc::clone(&triage), workers.clone()),

@@ -2,7 +2,7 @@
 //! may do it.
 
 use std::{
-    os::fd::BorrowedFd,
+    os::{fd::BorrowedFd, unix::fs::MetadataExt},
     path::{Path, PathBuf},
     sync::{Arc, OnceLock},
 };
@@ -14,9 +14,9 @@ use super::{
     outside,
 };
 use crate::{
-    action::{Action, Lineage, Tier},
-    assess::{Assessor, Loss, Plan},
-    call::{Call, Marks, Object, Permit, Request, Verdict},
+    action::{Action, Facts, Lineage, Tier},
+    assess::{Assessor, Contents, Loss, Plan, Versions},
+    call::{Call, Marks, Object, Permit, Request, Shape, Verdict},
     gate::Tracker,
     net::Lookup,
     policy::Policy,
@@ -146,6 +146,38 @@ impl Triage {
         self.lookout.assessor.loss(&case.main().action, &case.lineage, last, &|file| self.lookout.is_own(file))
     }
 
+    pub fn is_only_tried(&self, case: &Case) -> bool {
+        case.tier() == Tier::Deny && case.held().all(|ruled| self.policy.is_only_tried(&ruled.action, &case.lineage))
+    }
+
+    /// How a held open would be ruled were its bytes known, if it would then pass.
+    pub fn if_known(&self, case: &Case) -> Option<Vec<Ruled>> {
+        let can_be_staged = match &case.request.call {
+            Call::Create { shape, .. } => *shape == Shape::File,
+            Call::Write { file } => file.metadata.nlink() == 1,
+            _ => false,
+        };
+        let rule = |Ruled { action, .. }: &Ruled| {
+            let action = Action { facts: action.facts | Facts::KNOWN, ..action.clone() };
+            Some(Ruled { ruling: self.policy.decide(&action, &case.lineage), action }).filter(|it| !it.is_held())
+        };
+        (can_be_staged && case.blocked.is_none() && case.unsaveable.is_none())
+            .then(|| case.actions.iter().map(rule).collect())?
+    }
+
+    /// What the user already has at the path of a case. It may be slow.
+    pub fn versions(&self, case: &Case) -> Result<Versions> {
+        case.main().action.target.path().map_or(Ok(Versions::default()), |path| self.lookout.assessor.versions(path))
+    }
+
+    pub fn is_among(&self, file: &Object, contents: &Contents, versions: &Versions) -> bool {
+        self.lookout.assessor.is_among(file, contents, versions)
+    }
+
+    pub fn displaced(&self, path: &Path) -> Option<Contents> {
+        self.lookout.assessor.displaced(path)
+    }
+
     /// Readies an allowed call for its release. The saving is done now and not when the call stopped, since the file may
     /// have changed while it waited.
     pub fn commit(&self, case: &Case) -> Result<()> {
@@ -166,6 +198,7 @@ impl Triage {
     }
 
     pub fn begin_step(&self, command: String) {
+        self.lookout.assessor.begin_step();
         self.recorder.begin_step(command);
     }
 

@@ -44,6 +44,8 @@ pub use summary::Summary;
 pub(crate) use {
     collect::collect_showing,
     diff::Comparison,
+    disk::has_writer,
+    git::{History, Tips},
     plan::Scope,
     progress::Progress,
     reversal::Reversal,

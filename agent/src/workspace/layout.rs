@@ -61,6 +61,11 @@ pub fn is_git_dir(path: &Path) -> bool {
     path.join("objects").is_dir() && path.join("refs").is_dir() && path.join("HEAD").symlink_metadata().is_ok()
 }
 
+/// The linked worktree that this directory under `worktrees` is for.
+pub fn worktree_top(git_dir: &Path) -> Option<PathBuf> {
+    Some(follow_pointer(&git_dir.join("gitdir"), b"")?.parent()?.to_owned())
+}
+
 /// The repository that lists `dot_git` as a linked worktree. Its place follows from `git_dir`: `commondir` is not read.
 fn worktree_owner(git_dir: &Path, dot_git: &Path) -> Option<PathBuf> {
     let list: &Path = git_dir.parent().filter(|list| list.ends_with("worktrees"))?;

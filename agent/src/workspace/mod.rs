@@ -9,6 +9,7 @@ mod layout;
 mod objects;
 #[cfg(test)]
 pub(crate) mod tests;
+mod triggers;
 
 use std::{
     collections::HashMap,
@@ -23,7 +24,7 @@ pub use objects::Blob;
 pub(crate) use objects::pack_index_lists;
 pub use syshold_core::git_config::{Config, Setting};
 use syshold_core::{
-    git_config, repository,
+    repository,
     untrusted::{self, Cached},
 };
 
@@ -32,7 +33,8 @@ use ignores::{Epoch, Ignores};
 use index::{FirstIndex, Index};
 use layout::Layout;
 pub(crate) use layout::is_git_dir;
-use objects::Format;
+pub(crate) use objects::Format;
+pub use triggers::Triggers;
 
 /// How many repositories keep their index in memory.
 const REPOSITORY_LIMIT: usize = 64;
@@ -67,13 +69,6 @@ enum Home {
     /// There is a `.git`, but it leads to no repository that can be believed.
     Doubtful,
     In(Layout),
-}
-
-/// The files through which git, run outside the sandbox, would come to run a program.
-#[derive(Debug, Default)]
-pub struct Triggers {
-    pub hook_dirs: Vec<PathBuf>,
-    pub configs: Vec<PathBuf>,
 }
 
 impl Workspace {
@@ -166,14 +161,14 @@ impl Workspace {
         if is_ignored { Facts::IGNORED } else { Facts::empty() }
     }
 
-    /// Whether git ignored a directory at this path when the run began.
-    pub(crate) fn was_ignored(&mut self, directory: &Path) -> bool {
-        let (top, exclude) = match self.home_of(directory_of(directory)) {
-            Home::None => (self.root_of(directory).unwrap_or(&self.root).to_owned(), None),
+    /// Whether git ignored this path when the run began.
+    pub(crate) fn was_ignored(&mut self, path: &Path, is_dir: bool) -> bool {
+        let (top, exclude) = match self.home_of(directory_of(path)) {
+            Home::None => (self.root_of(path).unwrap_or(&self.root).to_owned(), None),
             Home::Doubtful => return false,
             Home::In(layout) => (layout.top, Some(layout.common_dir.join("info/exclude"))),
         };
-        self.ignores.matches(Epoch::Start, &top, exclude.as_deref(), directory, true)
+        self.ignores.matches(Epoch::Start, &top, exclude.as_deref(), path, is_dir)
     }
 
     /// Whether a file was last changed before the run began.
@@ -239,18 +234,10 @@ impl Workspace {
         self.index(&layout).is_some() && blob.is_stored_in(&layout.common_dir)
     }
 
-    /// Those of the workspace's repository and of the user's own configuration. They need not exist.
-    pub fn triggers(&self, home: &Path) -> Triggers {
-        let Home::In(layout) = self.home_of(&self.root) else { return Triggers::default() };
-        let user: [PathBuf; 2] = [home.join(".gitconfig"), home.join(".config/git/config")];
-        let own: [PathBuf; 2] = [layout.common_dir.join("config"), layout.git_dir.join("config.worktree")];
-        let mut triggers: Triggers = Triggers { hook_dirs: vec![layout.common_dir.join("hooks")], configs: Vec::new() };
-        for (path, config) in Config::with_includes([user, own].concat(), home) {
-            let hook_dirs = config.values("core.hookspath").filter(|value| !value.is_empty());
-            triggers.hook_dirs.extend(hook_dirs.map(|value| git_config::expand(value, &layout.top, home)));
-            triggers.configs.push(path);
-        }
-        triggers
+    /// The top of the working tree that holds a path, and the directory with its history.
+    pub(crate) fn repository_of(&self, path: &Path) -> Option<(PathBuf, PathBuf)> {
+        let Home::In(layout) = self.home_of(directory_of(path)) else { return None };
+        Some((layout.top, layout.common_dir))
     }
 
     /// What the user should hear of, since the last call.

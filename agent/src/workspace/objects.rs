@@ -111,6 +111,10 @@ impl Blob {
         Ok(ids)
     }
 
+    pub(crate) fn has_id(&self, id: &str) -> bool {
+        self.ids.iter().any(|own| hex::encode(own) == id)
+    }
+
     /// Whether the repository, or one that it borrows objects from, has it.
     pub fn is_stored_in(&self, common_dir: &Path) -> bool {
         let objects: PathBuf = common_dir.join("objects");

@@ -3,7 +3,7 @@
 use aya_ebpf::{macros::lsm, programs::LsmContext};
 use syshold_abi::{Field, Identity, Kind, Marks, RawVerdict, Text, Traits, routine};
 
-use super::pointer;
+use super::{pointer, staging};
 use crate::{
     kernel::{
         Dentry, File, Inode, Path, Pointer, Task,
@@ -36,6 +36,11 @@ pub fn change(sandbox: &mut Sandbox, path: &Path, kind: Kind, mark: Marks, trait
             slot.path(Text::Path, path);
         })?)
         .answer;
+        if staging::is_ordered(&answer)? {
+            staging::begin(inode)?;
+        } else if kind == Kind::WRITE {
+            staging::end(inode);
+        }
         marks::touched_by(sandbox.id, &file);
         sandbox.add_marks(&file, answer.marks);
         sandbox.set_place(&directory, answer.source_place);
@@ -63,6 +68,9 @@ pub fn before_write(file: File) -> i32 {
     const FALLOCATE: u64 = 285;
     const FALLOC_FL_KEEP_SIZE: u32 = 1;
     let Some(inode) = file.inode().filter(|inode| inode.is_regular()) else { return 0 };
+    if staging::is_staged(inode) {
+        return staging::first_write(file);
+    }
     if let Some(identity) = inode.identity(false) {
         marks::written_through(&identity);
     }
@@ -155,7 +163,10 @@ fn set_attributes(dentry: Pointer, attributes: Pointer) -> i32 {
         written_by(Task::sandbox().unwrap_or(0), &file);
     }
     if valid & (ATTR_SIZE | ATTR_FILE) == ATTR_SIZE | ATTR_FILE && Task::current().call() == FTRUNCATE {
-        return attributes.follow(Field::IattrFile).map_or(0, |file| beyond_append(File(file)));
+        return match attributes.follow(Field::IattrFile).map(File) {
+            Some(file) if file.inode().is_some_and(staging::is_staged) => staging::first_write(file),
+            file => file.map_or(0, beyond_append),
+        };
     }
     if valid & (ATTR_TIMES_SET | ATTR_TOUCH) == 0 {
         return 0;

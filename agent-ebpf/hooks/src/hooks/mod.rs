@@ -10,6 +10,7 @@ mod query;
 mod routes;
 mod scripts;
 mod signals;
+mod staging;
 
 use aya_ebpf::programs::LsmContext;
 

@@ -6,7 +6,7 @@ use syshold_abi::{
     routine::{self, NewName},
 };
 
-use super::pointer;
+use super::{pointer, staging};
 use crate::{
     kernel::{Dentry, Inode, Path, errno::EPERM},
     marks::{self, identify},
@@ -53,6 +53,7 @@ fn is_watched(sandbox: &Sandbox, name: Dentry) -> bool {
 fn create(sandbox: &mut Sandbox, entry: &Path, shape: Traits) -> Outcome {
     let directory: Identity = identify(entry.dentry.directory())?;
     let (mut marks, mut place): (Marks, Place) = (Marks::all(), sandbox.place(&directory));
+    let mut is_staged = false;
     if !routine::create(new_name(sandbox, place, entry.dentry)) {
         let answer: RawVerdict = (sandbox.hold(Kind::CREATE, |slot| {
             (slot.report.traits, slot.report.destination) = (shape, directory);
@@ -60,9 +61,10 @@ fn create(sandbox: &mut Sandbox, entry: &Path, shape: Traits) -> Outcome {
         })?)
         .answer;
         sandbox.set_place(&directory, answer.entry_place);
-        (marks, place) = (answer.created, answer.created_place);
+        (marks, place, is_staged) = (answer.created, answer.created_place, staging::is_ordered(&answer)?);
     }
-    sandbox.thread()?.creation = Creation { dentry: entry.dentry.0.address(), marks, place };
+    sandbox.thread()?.creation =
+        Creation { dentry: entry.dentry.0.address(), marks, place, is_staged: is_staged.into() };
     Ok(())
 }
 
@@ -89,6 +91,7 @@ fn d_instantiate(context: LsmContext) -> i32 {
 /// Frees the room that a deleted file had in the maps.
 #[lsm(hook = "inode_free_security")]
 fn inode_free_security(context: LsmContext) -> i32 {
+    staging::end(Inode(pointer(&context, 0)));
     if let Some(file) = Inode(pointer(&context, 0)).retire() {
         marks::touched_by(0, &file);
         seals::break_seal(&file);

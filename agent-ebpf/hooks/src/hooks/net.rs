@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     kernel::{
-        Cache, Inode, Message, Slot, Sock, SockAddr, Socket,
+        self, Cache, Inode, Message, Slot, Sock, SockAddr, Socket, Task,
         errno::{EACCES, EPERM},
     },
     sandbox::{Outcome, Sandbox, hook},
@@ -43,6 +43,9 @@ fn socket_connect(context: LsmContext) -> i32 {
 #[lsm(hook = "socket_sendmsg")]
 fn socket_sendmsg(context: LsmContext) -> i32 {
     let (socket, message): (Socket, Message) = (Socket(pointer(&context, 0)), Message(pointer(&context, 1)));
+    if socket.is_datagram() && message.has_control() && Task::sandbox().is_some() && message.may_reroute() {
+        return kernel::status(Err(EPERM));
+    }
     match message.destination() {
         Some(to) if socket.is_datagram() || message.connects() => hook(|sandbox| reach(sandbox, socket, &to), || ()),
         _ => 0,

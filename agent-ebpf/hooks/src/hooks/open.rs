@@ -5,7 +5,7 @@ use syshold_abi::{Class, Identity, Kind, Marks, Name, RawVerdict, Text, Traits, 
 
 use super::{
     attributes::{change, written_by},
-    floor, pointer, scripts,
+    floor, pointer, scripts, staging,
 };
 use crate::{
     kernel::{
@@ -29,7 +29,7 @@ fn file_open(context: LsmContext) -> i32 {
     };
     let inside = |sandbox: &mut Sandbox| match Task::current().is_borrowed() {
         true => Ok(()),
-        false => outcome(check_floor(sandbox, file)).and_then(|()| outcome(judge(sandbox, file))),
+        false => outcome(check_floor(sandbox, file)).and_then(|()| open(sandbox, file)),
     };
     hook(inside, outside)
 }
@@ -42,8 +42,26 @@ fn check_floor(sandbox: &mut Sandbox, file: File) -> i32 {
 }
 
 #[inline(never)]
-fn judge(sandbox: &mut Sandbox, file: File) -> i32 {
-    open(sandbox, file).err().unwrap_or(0)
+fn adopt(sandbox: &mut Sandbox, file: File) -> i32 {
+    created(sandbox, file).err().unwrap_or(0)
+}
+
+#[inline(never)]
+fn check_terminal(sandbox: &Sandbox, inode: Inode) -> i32 {
+    // The user's other terminals are where questions are answered.
+    identify(Some(inode)).map_or(EPERM, |terminal| if marks::is_own(sandbox.id, &terminal) { 0 } else { EACCES })
+}
+
+#[inline(never)]
+fn judge_read(sandbox: &mut Sandbox, file: File, inode: Inode) -> i32 {
+    read(sandbox, file, inode).err().unwrap_or(0)
+}
+
+#[inline(never)]
+fn judge_write(sandbox: &mut Sandbox, file: File) -> i32 {
+    let (mark, traits) =
+        if file.only_appends() { (Marks::APPEND, Traits::APPEND) } else { (Marks::WRITE, Traits::empty()) };
+    change(sandbox, &file.path(), Kind::WRITE, mark, traits).err().unwrap_or(0)
 }
 
 #[inline(always)]
@@ -58,23 +76,23 @@ fn open(sandbox: &mut Sandbox, file: File) -> Outcome {
         return Ok(());
     }
     if file.was_created() || file.is_temporary() {
-        let creation = sandbox.thread()?.creation.take(file.path().dentry);
-        sandbox.adopt(&identify(Some(inode))?, creation.map_or(Marks::all(), |creation| creation.marks));
-        return Ok(());
+        return outcome(adopt(sandbox, file));
     }
-    // The user's other terminals are where questions are answered.
     if inode.is_terminal() {
-        return marks::is_own(sandbox.id, &identify(Some(inode))?).then_some(()).ok_or(EACCES);
+        return outcome(check_terminal(sandbox, inode));
     }
     if file.reads() {
-        read(sandbox, file, inode)?;
+        outcome(judge_read(sandbox, file, inode))?;
     }
-    if file.writes() && inode.is_regular() {
-        let (mark, traits) =
-            if file.only_appends() { (Marks::APPEND, Traits::APPEND) } else { (Marks::WRITE, Traits::empty()) };
-        change(sandbox, &file.path(), Kind::WRITE, mark, traits)?;
-    }
-    Ok(())
+    if file.writes() && inode.is_regular() { outcome(judge_write(sandbox, file)) } else { Ok(()) }
+}
+
+#[inline(always)]
+fn created(sandbox: &mut Sandbox, file: File) -> Outcome {
+    let inode: Inode = file.inode().ok_or(EPERM)?;
+    let creation = sandbox.thread()?.creation.take(file.path().dentry);
+    sandbox.adopt(&identify(Some(inode))?, creation.map_or(Marks::all(), |creation| creation.marks));
+    if creation.is_some_and(|creation| creation.is_staged != 0) { staging::begin(inode) } else { Ok(()) }
 }
 
 #[inline(always)]

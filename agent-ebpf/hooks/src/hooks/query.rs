@@ -19,14 +19,20 @@ fn file_fcntl(context: LsmContext) -> i32 {
     if command == F_GETFD
         && argument & Query::TAG_MASK == Query::TAG
         && Task::sandbox().is_none()
-        && let Some(finding) = answer(File(pointer(&context, 0)), argument & !Query::TAG_MASK)
+        && let reply @ 1.. = reply(File(pointer(&context, 0)), argument & !Query::TAG_MASK)
     {
-        return kernel::status(Err(-(Query::REPLY + i32::from(finding.bits()))));
+        return kernel::status(Err(-reply));
     }
     if command == F_SETFL && argument & O_APPEND == 0 {
         return attributes::beyond_append(File(pointer(&context, 0)));
     }
     if kernel::fresh(&CONFIG.unscoped) == 0 { 0 } else { hook(|_| signals::set_owner(command, argument), || ()) }
+}
+
+/// Zero for no answer. In a frame of its own, so that a hold has the stack to itself.
+#[inline(never)]
+fn reply(file: File, address: u64) -> i32 {
+    answer(file, address).map_or(0, |finding| Query::REPLY + i32::from(finding.bits()))
 }
 
 /// `None` for anybody but the sandbox's supervisor.

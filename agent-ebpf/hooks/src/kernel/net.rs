@@ -1,9 +1,9 @@
 //! Sockets and their addresses.
 
 use aya_ebpf::{bindings::bpf_sock_addr, helpers::generated as bpf, programs::SockAddrContext};
-use syshold_abi::{Address, Field};
+use syshold_abi::{Address, Field, routine};
 
-use super::{File, Pointer, fresh};
+use super::{File, Pointer, fresh, repeat};
 
 #[derive(Clone, Copy)]
 pub struct Socket(pub Pointer);
@@ -119,6 +119,29 @@ impl Message {
     pub fn destination(self) -> Option<SockAddr> {
         let length: u32 = self.0.load(Field::MessageNameLength);
         Some(SockAddr { start: self.0.follow(Field::MessageName)?, length }).filter(|_| length != 0)
+    }
+
+    #[inline(always)]
+    pub fn has_control(self) -> bool {
+        self.0.load::<u64>(Field::MessageControlLength) != 0
+    }
+
+    /// Whether one of its control messages [reroutes](routine::reroutes) it, or there are too many to tell.
+    #[inline(always)]
+    pub fn may_reroute(self) -> bool {
+        const HEADER: u64 = 16;
+        const MOST_MESSAGES: u32 = 64;
+        let mut next: u64 = self.0.probe(Field::MessageControl);
+        let end = next + self.0.load::<u64>(Field::MessageControlLength);
+        repeat(MOST_MESSAGES, |_| {
+            let [length, _, level, kind]: [i32; 4] = Pointer::new(next).probe_here();
+            let goes_on = next + HEADER <= end && !routine::reroutes([level, kind]);
+            if goes_on {
+                next += (u64::from(length.cast_unsigned()) + 7) & !7;
+            }
+            goes_on
+        });
+        next + HEADER <= end
     }
 
     /// TCP Fast Open, which connects with no `connect`.

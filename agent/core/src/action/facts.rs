@@ -56,6 +56,12 @@ bitflags::bitflags! {
         const OUTSIDE = 1 << 26;
         /// Outside, but in the working tree that holds the workspace.
         const SAME_REPOSITORY = 1 << 27;
+        /// One of a few small files that git ignored when the run began, and neither a secret nor a database.
+        const SMALL_IGNORED = 1 << 28;
+        /// The user already has these bytes at this path.
+        const KNOWN = 1 << 29;
+        /// The listener is a UDP socket that binds a port.
+        const UDP = 1 << 30;
     }
 }
 

@@ -140,6 +140,10 @@ pub enum Call {
     },
     /// A use of a path that the floor does not grant, where the gate would otherwise not have asked.
     Outside(Outside),
+    /// The first write to a file that was opened under [`Verdict::Stage`].
+    Staged {
+        file: Object,
+    },
 }
 
 #[derive(Clone, Debug)]

@@ -15,6 +15,9 @@ pub enum Verdict {
     Refuse(Errno),
     /// What was judged has changed while the call waited: look at the call afresh.
     Again,
+    /// An open for writing passes, and nothing is remembered. Before anything is written to its file, the gate reports a
+    /// [`Call::Staged`](super::Call::Staged). Any other call fails.
+    Stage,
 }
 
 /// What becomes routine along with an allowed call. The default allows that one call and nothing more.

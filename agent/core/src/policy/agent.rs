@@ -1,7 +1,7 @@
 //! What a policy says of a coding agent: its profile, its state and its memory.
 
 use std::{
-    ffi::OsStr,
+    ffi::{OsStr, OsString},
     mem::take,
     path::{Path, PathBuf},
 };
@@ -78,6 +78,7 @@ impl Policy {
         self.files.state.extend(state);
         file.agent.memory_files.patterns_mut().for_each(|glob| glob.bind(&self.places, true));
         self.memory_files.append(take(&mut file.agent.memory_files));
+        self.agent_arguments.extend(take(&mut file.agent.arguments).into_iter().map(|word| word.0.into()));
         let mut endpoints: Mirrors = Mirrors::default();
         endpoints.add(&file.agent.endpoint_files, &file.agent.endpoint_variables, &self.places);
         self.rules.endpoints.extend(endpoints.hosts);
@@ -93,6 +94,14 @@ impl Policy {
             self.rules
                 .layers
                 .push(Layer { name: "memory", rules: vec![Placed { rule, place: "built in".to_owned() }] });
+        }
+    }
+
+    /// Puts the arguments that an agent needs in a sandbox before its others, if the command is the agent of this profile.
+    pub fn add_agent_arguments(&self, profile: Option<&str>, command: &mut Vec<OsString>) {
+        if profile.is_some() && profile_for(&command[0]) == profile {
+            let missing = Vec::from_iter(self.agent_arguments.iter().filter(|word| !command.contains(word)).cloned());
+            command.splice(1..1, missing);
         }
     }
 

@@ -51,6 +51,7 @@ pub struct Agent {
     pub memory_files: List<PathGlob>,
     pub endpoint_files: Vec<Root>,
     pub endpoint_variables: List<Glob>,
+    pub arguments: Vec<Line>,
     pub note: Option<Line>,
 }
 
@@ -88,6 +89,7 @@ pub struct Files {
     pub disposable: List<PathGlob>,
     pub build_products: List<Glob>,
     pub secrets: List<Glob>,
+    pub databases: List<Glob>,
     pub bulk_threshold: Option<Count>,
 }
 
@@ -191,8 +193,8 @@ impl Document {
             if !ids.insert(id) {
                 return Err(Fault::new(span, format!("two rules have the id `{id}`"), "give this one another"));
             }
-            if rule.quiet && !(rule.is_about_outside() && rule.tier == Tier::Deny) {
-                let mend = "give it `when = \"outside\"` and `tier = \"deny\"`, or take `quiet` out";
+            if rule.quiet && rule.tier != Tier::Deny {
+                let mend = "give it `tier = \"deny\"`, or take `quiet` out";
                 return Err(Fault::new(span, format!("rule `{id}` cannot be quiet"), mend));
             }
             if let Some((problem, mend)) = rule.contradiction() {

@@ -41,6 +41,7 @@ pub struct Files {
     listed: List<PathGlob>,
     build_products: List<Glob>,
     pub secrets: List<Glob>,
+    pub databases: List<Glob>,
     /// As they are named, and as they resolve.
     pub login: Vec<PathBuf>,
     bulk_threshold: Option<u64>,
@@ -78,6 +79,7 @@ impl Files {
         self.disposable.append(files.disposable);
         self.build_products.append(files.build_products);
         self.secrets.append(files.secrets);
+        self.databases.append(files.databases);
         self.bulk_threshold = files.bulk_threshold.map(|count| count.0).or(self.bulk_threshold);
     }
 
@@ -245,6 +247,10 @@ impl Policy {
 
     pub fn is_secret(&self, name: &OsStr) -> bool {
         self.files.secrets.has(name)
+    }
+
+    pub fn is_database(&self, name: &OsStr) -> bool {
+        self.files.databases.has(name)
     }
 
     /// How many deletions are not yet bulk.

@@ -7,7 +7,7 @@ use super::{
     document::Document,
     layers::Layers,
     mirrors::Mirrors,
-    pattern::{List, Many, PathGlob, Places},
+    pattern::{List, Many, PathGlob, Places, Ports},
     rule::{CHANGES, Rule},
     rules::{self, Layer, Placed, Rules},
     source::Part,
@@ -36,6 +36,7 @@ impl Policy {
             scripts: Default::default(),
             git_keys: List::default(),
             memory_files: List::default(),
+            agent_arguments: Vec::new(),
             environment: Default::default(),
             settings: Default::default(),
             places,
@@ -92,7 +93,17 @@ impl Policy {
         self.settings.tighten(file);
         self.files.close(&file.files.closed, &self.places);
         self.files.secrets.widen(take(&mut file.files.secrets));
+        self.files.databases.widen(take(&mut file.files.databases));
         self.environment.forbidden.widen(take(&mut file.environment.remove));
+    }
+
+    /// Adds a rule to the user's layer that allows listening on these ports.
+    #[must_use]
+    pub fn exposing(mut self, ports: &[u16]) -> Self {
+        let allow = Rule::blanket("expose", &[Kind::Listen], Tier::Allow, "`--expose` names this port");
+        let rules = ports.iter().map(|&port| Rule { port: Some(Many(vec![Ports::only(port)])), ..allow.clone() });
+        self.rules.layers[0].rules.extend(rules.map(|rule| Placed { rule, place: "--expose".to_owned() }));
+        self
     }
 
     pub(super) fn deny_network(&mut self) {

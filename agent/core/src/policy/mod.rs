@@ -29,7 +29,7 @@ mod trust;
 mod value;
 mod watch;
 
-use std::{env, net::IpAddr, path::Path};
+use std::{env, ffi::OsString, net::IpAddr, path::Path};
 
 use anyhow::{Context, Result};
 
@@ -62,6 +62,7 @@ pub struct Policy {
     scripts: document::Scripts,
     git_keys: List<Glob>,
     memory_files: List<PathGlob>,
+    agent_arguments: Vec<OsString>,
     environment: environment::Environment,
     settings: Settings,
     places: Places,

@@ -32,7 +32,7 @@ pub struct Rule {
     #[serde(default)]
     pub unless: Many<Fact>,
     pub after_secret: Option<bool>,
-    /// Its refusals get a record and no message: they are of paths that tools only try.
+    /// Its refusals get a record and no message: they are of what tools only try.
     #[serde(default)]
     pub quiet: bool,
 }

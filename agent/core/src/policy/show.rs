@@ -37,10 +37,11 @@ const RULE_KEYS: [&str; 14] = [
 const REPLACED: [&str; 2] = ["judge", "notify"];
 
 /// The lists that may also be written as a single string.
-const PATTERN_LISTS: [&str; 12] = [
+const PATTERN_LISTS: [&str; 13] = [
     "disposable",
     "build_products",
     "secrets",
+    "databases",
     "runs_programs",
     "shells",
     "interpreters",

@@ -12,7 +12,10 @@ use serde::{
 };
 
 use super::diagnostic;
-use crate::{action::Facts, text::is_invisible};
+use crate::{
+    action::Facts,
+    text::{is_invisible, joins_emoji},
+};
 
 /// The longest duration. Deadlines are sums, and this keeps them far from overflow.
 const DURATION_LIMIT: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
@@ -123,7 +126,8 @@ fn url(text: &str) -> Result<String> {
 fn line(text: &str) -> Result<String> {
     let line: String = text.split_whitespace().collect::<Vec<&str>>().join(" ");
     ensure!(!line.is_empty(), "this is empty; write some text");
-    ensure!(!line.contains(is_invisible), "this has a control character; take it out");
+    let is_visible = line.match_indices(is_invisible).all(|(at, _)| joins_emoji(&line, at));
+    ensure!(is_visible, "this has a control character; take it out");
     Ok(line)
 }
 

@@ -86,8 +86,11 @@ impl Policy {
 
     /// Whether creating unwatched names in this directory, and in those so created, is never held.
     pub fn is_open(&self, directory: &Path) -> bool {
-        self.create_rules()
-            .all(|rule| paths(rule).is_some_and(|globs| !globs.included().any(|glob| glob.is_past_landmark(directory))))
+        let is_clear = |globs: &List<PathGlob>| {
+            let mut live = globs.included_after(|exception| exception.matches_all_within(directory));
+            !live.any(|glob| glob.is_past_landmark(directory))
+        };
+        self.create_rules().all(|rule| paths(rule).is_some_and(is_clear))
     }
 
     /// A rule on reading or loading that names no path is about those files that are reported anyway.

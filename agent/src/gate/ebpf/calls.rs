@@ -62,6 +62,7 @@ impl Sighting<'_> {
             }
             Kind::EXEC => Call::Exec(self.exec(script)),
             Kind::CREATE => Call::Create { entry: self.entry(finder)?, shape: self.shape() },
+            Kind::WRITE if self.has(Traits::STAGED) => Call::Staged { file: self.file(finder)? },
             Kind::WRITE if self.has(Traits::APPEND) => Call::Append { file: self.file(finder)? },
             // The user opened it, as with `>>log`, and it was never the sandbox's to undo.
             Kind::WRITE if self.has(Traits::BEYOND_APPEND) && !finder.floor.may_write(&path) => {

@@ -239,6 +239,7 @@ impl Tracker for Link {
 pub fn encode(verdict: &Verdict) -> RawVerdict {
     match verdict {
         Verdict::Again => RawVerdict::default(),
+        Verdict::Stage => RawVerdict { ruling: Ruling::ALLOW | Ruling::STAGE, ..RawVerdict::default() },
         Verdict::Refuse(errno) => RawVerdict::refusal(*errno as u16),
         &Verdict::Allow(Permit {
             marks,

@@ -4,6 +4,7 @@ use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 
 use bytemuck::{Pod, Zeroable};
 use nix::errno::Errno;
+use syshold_abi::routine;
 
 use super::caller::Caller;
 
@@ -110,8 +111,7 @@ impl Control {
                 }
                 *pid = std::process::id().to_ne_bytes();
             }
-            // A routing header sends to another first hop than the address that was judged.
-            ([libc::IPPROTO_IPV6, libc::IPV6_RTHDR | libc::IPV6_2292RTHDR], _) => return Err(Errno::EPERM),
+            _ if routine::reroutes(level_and_type) => return Err(Errno::EPERM),
             _ => {}
         }
         Ok(())

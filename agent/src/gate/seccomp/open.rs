@@ -24,7 +24,7 @@ use super::{
     node::{Found, Node, Spot},
     resolve::{self, End, Route},
     rings::Rings,
-    syscall::{Outcome, Return, Stop, Syscall},
+    syscall::{Outcome, Return, Staging, Stop, Syscall},
 };
 use crate::{
     action::Kind,
@@ -56,6 +56,7 @@ impl Opener {
             return Err(Errno::EINVAL.into());
         }
         let route: Route = syscall.route(start, path)?;
+        syscall.staging = Staging::Possible;
         let file: OwnedFd = if flags.contains(UNNAMED) {
             open_unnamed(syscall, &route, flags, mode)?
         } else if let Some(file) = self.open_plainly(syscall, &route, flags)? {
@@ -63,6 +64,9 @@ impl Opener {
         } else {
             self.open_named(syscall, &route, flags, mode)?
         };
+        if syscall.staging == Staging::Ordered {
+            report_staged(syscall, &Node::behind(&file)?)?;
+        }
         Ok(Return::Descriptor { file, close_on_exec: flags.contains(OFlag::O_CLOEXEC) })
     }
 
@@ -153,6 +157,10 @@ impl Opener {
         if kind.is_char_device() {
             return self.terminals.open_device(syscall, file, flags);
         }
+        if kind.is_fifo() {
+            // An open whose caller was killed must not pass for the other end.
+            syscall.end_deserted_calls();
+        }
         if kind.is_fifo() && !flags.contains(OFlag::O_NONBLOCK) {
             return syscall.blocking(|| file.open(flags));
         }
@@ -212,6 +220,17 @@ fn adopt_open(syscall: &mut Syscall<'_>, file: OwnedFd, flags: OFlag, marks: Mar
     let image = syscall.image();
     syscall.ledger().opened(&node, appends, image);
     Ok(file)
+}
+
+/// No write is trapped, so this comes before the caller has its descriptor.
+fn report_staged(syscall: &mut Syscall<'_>, file: &Node) -> Result<(), Stop> {
+    loop {
+        let file = syscall.object(file, file.path()?);
+        match syscall.ask(Call::Staged { file }) {
+            Err(Stop::Again) => {}
+            answer => return answer.map(drop),
+        }
+    }
 }
 
 fn permit_read(syscall: &mut Syscall<'_>, found: &Found) -> Result<(), Stop> {

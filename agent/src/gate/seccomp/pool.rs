@@ -207,6 +207,16 @@ impl Pool {
         result
     }
 
+    /// Returns once no thread is blocked for a caller that has died. The monitor would see to that too, but later.
+    pub fn end_deserted_calls(&self) {
+        let deadline = Instant::now() + IDLE_TICK;
+        let is_deserted = |blocked: &Blocked| !self.listener.is_waiting(blocked.call.id);
+        while lock(&self.threads).blocked.values().any(is_deserted) && Instant::now() < deadline {
+            self.interrupt_blocked();
+            thread::yield_now();
+        }
+    }
+
     /// The life of the gate's first thread, which starts the others and sees to what only time reveals.
     pub fn monitor(self: &Arc<Self>) {
         self.monitor.get_or_init(thread::current);

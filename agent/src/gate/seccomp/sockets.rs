@@ -9,7 +9,10 @@ use std::{
         unix::{ffi::OsStrExt, fs::FileTypeExt},
     },
     path::Path,
-    sync::Mutex,
+    sync::{
+        Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use nix::{
@@ -83,9 +86,27 @@ impl Destination {
 #[derive(Default)]
 pub struct Sockets {
     peers: Mutex<Peers>,
+    /// Two processes may have one table of descriptors.
+    shares_descriptors: AtomicBool,
 }
 
 impl Sockets {
+    /// A `clone` is about to make a process that has its parent's very table of descriptors.
+    pub fn share_descriptors(&self) -> Outcome {
+        self.shares_descriptors.store(true, Ordering::SeqCst);
+        Ok(Return::Continue)
+    }
+
+    /// The socket of a send, unless the kernel can be left to make it. A unix stream takes no address, so that the
+    /// caller's memory does not matter, and nobody can swap the descriptor of a process that has one thread.
+    pub fn sending(&self, syscall: &Syscall<'_>, descriptor: RawFd) -> nix::Result<Option<Socket>> {
+        // Asked first, since a thread could swap the descriptor and then end.
+        let is_alone =
+            !syscall.caller().status()?.has_other_threads()? && !self.shares_descriptors.load(Ordering::SeqCst);
+        let socket = Socket::of(syscall.caller(), descriptor)?;
+        Ok(Some(socket).filter(|it| !(is_alone && it.domain == libc::AF_UNIX && it.kind != libc::SOCK_DGRAM)))
+    }
+
     /// Returns once this socket may connect or send to an address, with the one to give the kernel.
     pub fn permit_peer(
         &self,

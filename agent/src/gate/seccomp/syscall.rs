@@ -63,7 +63,16 @@ impl From<Errno> for Stop {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Staging {
+    Impossible,
+    /// The call is an open.
+    Possible,
+    Ordered,
+}
+
 pub struct Syscall<'a> {
+    pub staging: Staging,
     notification: Notification,
     image: ImageId,
     reader: Option<Arc<Reader>>,
@@ -82,7 +91,16 @@ impl<'a> Syscall<'a> {
         requests: &'a Requests,
         ledger: &'a Mutex<Ledger>,
     ) -> Self {
-        Self { notification, image: ImageId::LAUNCHER, reader: None, pool, requests, ledger, locked: None }
+        Self {
+            staging: Staging::Impossible,
+            notification,
+            image: ImageId::LAUNCHER,
+            reader: None,
+            pool,
+            requests,
+            ledger,
+            locked: None,
+        }
     }
 
     /// Runs `handle` until it has an outcome.
@@ -160,6 +178,10 @@ impl<'a> Syscall<'a> {
         self.pool.block(self.notification, attempt)
     }
 
+    pub fn end_deserted_calls(&self) {
+        self.pool.end_deserted_calls();
+    }
+
     /// Waits for the supervisor to allow a call.
     pub fn ask(&mut self, call: Call) -> Result<Permit, Stop> {
         let (actor, step) = (self.actor()?, self.ledger().step());
@@ -175,6 +197,11 @@ impl<'a> Syscall<'a> {
                     self.ledger().forget();
                 }
                 Ok(permit)
+            }
+            Verdict::Stage if self.staging == Staging::Impossible => Err(Errno::EPERM.into()),
+            Verdict::Stage => {
+                self.staging = Staging::Ordered;
+                Ok(Permit::default())
             }
             Verdict::Refuse(errno) => Err(errno.into()),
             Verdict::Again => Err(Stop::Again),

@@ -1,6 +1,7 @@
 //! Sends that may name an address, and receives that would show a redirect.
 //!
-//! Whether a `sendmsg` names an address is in the caller's memory, so the gate makes every one of them.
+//! Whether a `sendmsg` names an address is in the caller's memory, so the gate makes the call, and a receiver sees the
+//! gate as the sender. A send that can reach only its socket's peer is left to the kernel.
 
 use std::{
     mem::offset_of,
@@ -44,8 +45,8 @@ pub fn send_message(
     header: u64,
     flags: i32,
 ) -> Outcome {
-    send_described(sockets, syscall, &Socket::of(syscall.caller(), descriptor)?, header, flags)
-        .map(|(sent, _)| count(sent))
+    let Some(socket) = sockets.sending(syscall, descriptor)? else { return Ok(Return::Continue) };
+    send_described(sockets, syscall, &socket, header, flags).map(|(sent, _)| count(sent))
 }
 
 pub fn send_messages(
@@ -56,7 +57,7 @@ pub fn send_messages(
     messages: u32,
     flags: i32,
 ) -> Outcome {
-    let socket: Socket = Socket::of(syscall.caller(), descriptor)?;
+    let Some(socket) = sockets.sending(syscall, descriptor)? else { return Ok(Return::Continue) };
     let mut done: usize = 0;
     for index in 0..COUNT_LIMIT.min(messages.into()) {
         let header: u64 = headers.wrapping_add(index * size_of::<libc::mmsghdr>() as u64);

@@ -46,6 +46,8 @@ enum When {
     NotNull(u32),
     /// It has one of these bits.
     HasAny(u32, u32),
+    /// A `clone` of a process, with `CLONE_FILES`.
+    SharesDescriptors,
     /// An `fcntl` that sets a file's flags, without `O_APPEND`.
     DropsAppend,
     /// These `O_*` flags ask for more than an `O_PATH` handle.
@@ -144,6 +146,7 @@ const TRAPS: &[Trap] = &[
     (SYS_sendto, NotNull(4), Gate(|h, s, a| transfer::send_to(&h.sockets, s, a))),
     (SYS_sendmsg, Always, Gate(|h, s, a| transfer::send_message(&h.sockets, s, a[0] as i32, a[1], a[2] as i32))),
     (SYS_sendmmsg, Always, Gate(|h, s, a| transfer::send_messages(&h.sockets, s, a[0] as i32, a[1], a[2] as u32, a[3] as i32))),
+    (SYS_clone, SharesDescriptors, Gate(|h, _, _| h.sockets.share_descriptors())),
     // These only keep a redirect out of sight.
     (SYS_getpeername, Always, Gate(|h, s, a| h.sockets.peer_name(s, a[0] as i32, a[1], a[2]))),
     (SYS_recvfrom, NotNull(4), Gate(|h, s, a| transfer::receive_from(&h.sockets, s, a))),
@@ -258,6 +261,9 @@ impl When {
                 vec![load(low(index)), jump(BPF_JEQ, 0, 0, 2), load(low(index) + 4), jump(BPF_JEQ, 0, 1, 0)]
             }
             HasAny(index, bits) => vec![load(low(index)), jump(BPF_JSET, bits, 0, 1)],
+            SharesDescriptors => {
+                vec![load(low(0)), jump(BPF_JSET, CLONE_THREAD as u32, 2, 0), jump(BPF_JSET, CLONE_FILES as u32, 0, 1)]
+            }
             DropsAppend => {
                 vec![
                     load(low(1)),

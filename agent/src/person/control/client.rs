@@ -8,7 +8,7 @@ use std::{
     thread,
 };
 
-use anyhow::{Context, Error, Result, bail};
+use anyhow::{Context, Error, Result, bail, ensure};
 use nix::sys::socket::{self, sockopt};
 
 use super::{LONGEST_RESPONSE, Request, Response, SUFFIX, receive, send, short_path};
@@ -38,7 +38,7 @@ pub struct Survey {
 pub fn survey(dirs: &Dirs) -> Result<Survey> {
     let mut survey: Survey = Survey::default();
     let ids: Vec<String> = running(dirs)?;
-    // All at once: a suspended supervisor is waited for until the timeout.
+    // All at once: a supervisor that is stuck is waited for until the timeout.
     thread::scope(|scope| {
         let asked: Vec<_> = ids.iter().map(|id| scope.spawn(|| show(dirs, id))).collect();
         for shown in asked.into_iter().filter_map(|thread| thread.join().ok()) {
@@ -100,16 +100,21 @@ fn ask(dirs: &Dirs, sandbox: &str, request: &Request) -> Result<Option<(u32, Res
     let exchange = || -> Result<Option<(u32, Response)>> {
         let Some(stream) = connect(&dirs.runtime, &name)? else { return Ok(None) };
         let pid: u32 = socket::getsockopt(&stream, sockopt::PeerCredentials)?.pid().cast_unsigned();
+        ensure!(!is_stopped(pid), "its supervisor is suspended; `fg` or `kill -CONT {pid}` wakes it");
         // A supervisor that turns us away may close before we have written, and its reply says why.
         let _ = send(&stream, request);
         match receive(&stream, LONGEST_RESPONSE) {
             Ok(Response::Refused(why)) => bail!("{}", Escaped::new(&why)),
             Ok(reply) => Ok(Some((pid, reply))),
             Err(_) if !dirs.runtime.join(&name).exists() => Ok(None),
-            Err(error) => Err(error.context("no reply from its supervisor, which may be suspended")),
+            Err(error) => Err(error.context("no reply from its supervisor")),
         }
     };
     exchange().with_context(|| format!("sandbox {}", Escaped::new(sandbox)))
+}
+
+fn is_stopped(pid: u32) -> bool {
+    fs::read_to_string(format!("/proc/{pid}/status")).is_ok_and(|status| status.contains("\nState:\tT"))
 }
 
 pub(super) fn connect(runtime: &Path, name: &str) -> io::Result<Option<UnixStream>> {

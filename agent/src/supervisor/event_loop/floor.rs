@@ -30,22 +30,26 @@ impl Supervisor {
 
     /// The floor's refusals do not count against `limits.denials`: nobody chose to try most of them.
     pub(super) fn refuse(&mut self, case: &Case, blocked: &Blocked, finding: &Finding) -> Result<()> {
+        if blocked.is_quiet {
+            return self.refuse_quietly(case);
+        }
         let what = report::headline(case);
-        let notice = self.refusals.admit(&what, blocked.is_quiet, Instant::now());
+        let notice = self.refusals.admit(&what, false, Instant::now());
         let is_answer = matches!(finding.by, Decider::Person | Decider::Timeout);
-        if !blocked.is_quiet {
-            let stderr = Captured::of_caller(&*self.gate, &case.request);
-            self.tell(&what, report::refusal(case, finding), notice.is_printed || is_answer, stderr);
-        }
+        let stderr = Captured::of_caller(&*self.gate, &case.request);
+        self.tell(&what, report::refusal(case, finding), notice.is_printed || is_answer, stderr);
         self.gate.answer(case.id(), Verdict::Refuse(REFUSAL));
-        if !notice.is_recorded && !is_answer {
-            Ok(())
-        } else if blocked.is_quiet {
-            let reason = Escaped::new(&case.main().ruling.reason).to_string();
-            self.reporter.log(Record::Refusal(Refusal { pid: case.request.actor.pid, what, reason }))
-        } else {
-            self.record(case, finding)
+        if notice.is_recorded || is_answer { self.record(case, finding) } else { Ok(()) }
+    }
+
+    /// For what a tool only tries.
+    pub(super) fn refuse_quietly(&mut self, case: &Case) -> Result<()> {
+        let (what, reason) = (report::headline(case), Escaped::new(&case.main().ruling.reason).to_string());
+        self.gate.answer(case.id(), Verdict::Refuse(REFUSAL));
+        if !self.refusals.admit(&what, true, Instant::now()).is_recorded {
+            return Ok(());
         }
+        self.reporter.log(Record::Refusal(Refusal { pid: case.request.actor.pid, what, reason }))
     }
 
     pub(super) fn on_forbidden(&mut self, call: &Forbidden) -> Result<()> {

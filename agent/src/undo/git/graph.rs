@@ -4,7 +4,7 @@
 //! It runs in an empty git directory of ours that borrows the objects.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeSet, HashMap},
     fs::{self, File},
     io::{self, Read},
     os::unix::fs::symlink,
@@ -17,12 +17,16 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempDir;
 
-use crate::{state::Dirs, workspace};
+use crate::{
+    state::Dirs,
+    workspace::{self, Format},
+};
 
 /// Not the user's own, which may lead into the workspace.
 const SEARCH_PATH: &str = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin";
 /// A FIFO among the objects would stall git for ever.
 const TIME_LIMIT: Duration = Duration::from_secs(60);
+const OUTPUT_LIMIT: u64 = 256 << 20;
 const POLL: Duration = Duration::from_millis(1);
 
 pub struct Graph {
@@ -53,8 +57,7 @@ impl Graph {
     }
 
     pub fn has_all(&self, ids: &BTreeSet<String>) -> Result<bool> {
-        let input: String = ids.iter().map(|id| format!("{id}\n")).collect();
-        Ok(ids.is_empty() || !self.run(&["cat-file", "--batch-check"], &input)?.contains("missing"))
+        Ok(ids.is_empty() || !self.run(&["cat-file", "--batch-check"], &lines(ids))?.contains("missing"))
     }
 
     /// The commits that are reachable from `these` and not from `others`.
@@ -62,6 +65,30 @@ impl Graph {
         let excluded = others.iter().map(|id| format!("^{id}\n"));
         let input: String = these.difference(others).map(|id| format!("{id}\n")).chain(excluded).collect();
         Ok(self.run(&["rev-list", "--ignore-missing", "--stdin"], &input)?.lines().map(str::to_owned).collect())
+    }
+
+    /// The newest commits that these reach. It is git's word, and git believes a forged object.
+    pub fn ancestry(&self, tips: &BTreeSet<String>, most: usize) -> Result<BTreeSet<String>> {
+        let listed = self.run(&["rev-list", "--ignore-missing", &format!("-{most}"), "--stdin"], &lines(tips))?;
+        Ok(listed.lines().map(str::to_owned).collect())
+    }
+
+    /// The contents of those objects that are there, and that hash to their names.
+    pub fn objects(&self, ids: &BTreeSet<String>) -> Result<HashMap<String, Vec<u8>>> {
+        let output = self.output(&["cat-file", "--batch"], &lines(ids))?;
+        let (mut rest, mut objects) = (output.as_slice(), HashMap::new());
+        while let Some(end) = rest.iter().position(|byte| *byte == b'\n') {
+            let head = str::from_utf8(&rest[..end])?;
+            rest = &rest[end + 1..];
+            let [id, kind, size] = head.split(' ').collect::<Vec<&str>>()[..] else { continue };
+            let (content, after) = rest.split_at_checked(size.parse()?).context("git's output is cut short")?;
+            let format = if id.len() == 2 * Format::Sha256.id_size() { Format::Sha256 } else { Format::Sha1 };
+            if hex::encode(format.digest(format!("{kind} {size}\0").as_bytes(), content)?) == id {
+                objects.insert(id.to_owned(), content.to_vec());
+            }
+            rest = after.get(1..).unwrap_or_default();
+        }
+        Ok(objects)
     }
 
     /// Whether an object came with one of the files `own`. A pack counts if `trusts_packs`, and no other file has it.
@@ -84,6 +111,10 @@ impl Graph {
     }
 
     fn run(&self, arguments: &[&str], input: &str) -> Result<String> {
+        Ok(String::from_utf8(self.output(arguments, input)?)?)
+    }
+
+    fn output(&self, arguments: &[&str], input: &str) -> Result<Vec<u8>> {
         let [stdin, stdout] = ["input", "output"].map(|name| self.scratch.path().join(name));
         fs::write(&stdin, input)?;
         let mut git = Command::new("git");
@@ -91,14 +122,18 @@ impl Graph {
         git.envs([("PATH", SEARCH_PATH), ("GIT_DIR", "."), ("GIT_CONFIG_NOSYSTEM", "1"), ("LC_ALL", "C")]);
         git.stdin(File::open(stdin)?).stdout(File::create(&stdout)?).stderr(Stdio::null());
         let (mut child, start) = (git.spawn().context("cannot run git")?, Instant::now());
-        while start.elapsed() < TIME_LIMIT {
+        while start.elapsed() < TIME_LIMIT && fs::metadata(&stdout)?.len() < OUTPUT_LIMIT {
             if let Some(status) = child.try_wait()? {
                 ensure!(status.success(), "`git {}` failed", arguments[0]);
-                return Ok(fs::read_to_string(stdout)?);
+                return Ok(fs::read(stdout)?);
             }
             thread::sleep(POLL);
         }
         child.kill().and_then(|()| child.wait())?;
-        bail!("`git {}` took more than {} seconds", arguments[0], TIME_LIMIT.as_secs())
+        bail!("`git {}` took more than {} seconds or {} MiB", arguments[0], TIME_LIMIT.as_secs(), OUTPUT_LIMIT >> 20)
     }
+}
+
+fn lines(ids: &BTreeSet<String>) -> String {
+    ids.iter().map(|id| format!("{id}\n")).collect()
 }

@@ -1,6 +1,7 @@
 //! What undo has to know about the inside of a git directory.
 
 mod graph;
+mod history;
 mod index;
 mod references;
 
@@ -12,6 +13,7 @@ use std::{
 
 use crate::workspace::Config;
 pub use graph::Graph;
+pub use history::{History, Tips};
 pub use index::{INDEX_LIMIT, entries, staged_ids};
 pub use references::References;
 

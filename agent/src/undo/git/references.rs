@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     ffi::OsStr,
+    fs::Metadata,
     io,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
@@ -11,7 +12,10 @@ use std::{
 use syshold_core::untrusted;
 
 use super::{INDEX_LIMIT, Kind};
-use crate::undo::disk::{self, ENTRY_LIMIT};
+use crate::{
+    undo::disk::{self, ENTRY_LIMIT},
+    workspace::Config,
+};
 
 const PACKED: &str = "packed-refs";
 
@@ -21,6 +25,10 @@ pub struct References(BTreeMap<PathBuf, Vec<u8>>);
 
 impl References {
     pub fn read(git_dir: &Path) -> io::Result<Self> {
+        Self::read_where(git_dir, |_| true)
+    }
+
+    pub fn read_where(git_dir: &Path, is_wanted: impl Fn(&Metadata) -> bool) -> io::Result<Self> {
         let mut pending = ["HEAD", PACKED, "refs", "worktrees"].map(PathBuf::from).to_vec();
         let mut references = Self::default();
         for _ in 0..ENTRY_LIMIT {
@@ -29,7 +37,7 @@ impl References {
             let is_reference = matches!(Kind::of(&name), Kind::Reference | Kind::Head);
             if found.metadata.is_dir() && (is_reference || name.iter().count() <= 2) {
                 pending.extend(disk::list(&found)?.into_iter().map(|child| name.join(child)));
-            } else if found.metadata.is_file() && is_reference {
+            } else if found.metadata.is_file() && is_reference && is_wanted(&found.metadata) {
                 references.insert(name, untrusted::read_all(disk::read(&found)?, INDEX_LIMIT)?);
             }
         }
@@ -53,11 +61,25 @@ impl References {
 
     /// The ids that they name. A loose reference hides a packed one.
     pub fn tips(&self) -> BTreeSet<String> {
-        let loose = self.0.iter().filter(|(name, _)| *name != Path::new(PACKED)).map(|(_, id)| id.trim_ascii());
+        self.tips_where(|_| true)
+    }
+
+    /// Those of the local branches, their upstreams, and each detached `HEAD`.
+    pub fn branch_tips(&self, config: &Config) -> BTreeSet<String> {
+        let upstreams = config.upstreams();
+        self.tips_where(|name| {
+            name.starts_with("refs/heads") || Kind::of(name) == Kind::Head || upstreams.contains(name)
+        })
+    }
+
+    fn tips_where(&self, is_wanted: impl Fn(&Path) -> bool) -> BTreeSet<String> {
+        let loose = self.0.iter().filter(|(name, _)| *name != Path::new(PACKED) && is_wanted(name));
+        let loose = loose.map(|(_, id)| id.trim_ascii());
         let packed = self.0.get(Path::new(PACKED)).into_iter().flat_map(|lines| untrusted::lines(lines));
         let packed = packed.filter_map(|line| {
             let (id, name) = line.split_at(line.iter().position(|byte| *byte == b' ')?);
-            (!self.0.contains_key(Path::new(OsStr::from_bytes(&name[1..])))).then_some(id)
+            let name = Path::new(OsStr::from_bytes(&name[1..]));
+            (!self.0.contains_key(name) && is_wanted(name)).then_some(id)
         });
         let is_id = |id: &&[u8]| matches!(id.len(), 40 | 64) && id.iter().all(u8::is_ascii_hexdigit);
         loose.chain(packed).filter(is_id).map(|id| String::from_utf8_lossy(id).into_owned()).collect()

@@ -35,7 +35,7 @@ impl Step {
         "give the command a session and a terminal of its own",
         "set the command's resource limits",
         "enter the Landlock domain",
-        "install the seccomp gate, which needs Linux 5.19 or later and cannot run inside another sandbox's",
+        "install the seccomp gate, which needs Linux 5.19 or later",
         "install the seccomp filter",
     ];
 

@@ -103,6 +103,10 @@ fn normal_name(text: &str) -> Result<String> {
 pub struct Ports(RangeInclusive<u16>);
 
 impl Ports {
+    pub fn only(port: u16) -> Self {
+        Self(port..=port)
+    }
+
     pub fn contains(&self, port: u16) -> bool {
         self.0.contains(&port)
     }

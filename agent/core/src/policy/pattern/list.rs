@@ -93,6 +93,12 @@ impl<T> List<T> {
         self.0.iter().filter(|entry| !entry.is_exception).map(|entry| &entry.pattern)
     }
 
+    /// The same, from after the last exception that `voids` what is before it.
+    pub fn included_after(&self, voids: impl Fn(&T) -> bool) -> impl Iterator<Item = &T> {
+        let start = self.0.iter().rposition(|entry| entry.is_exception && voids(&entry.pattern)).unwrap_or(0);
+        self.0[start..].iter().filter(|entry| !entry.is_exception).map(|entry| &entry.pattern)
+    }
+
     pub fn patterns_mut(&mut self) -> impl Iterator<Item = &mut T> {
         self.0.iter_mut().map(|entry| &mut entry.pattern)
     }

@@ -203,6 +203,11 @@ impl PathGlob {
         self.remainders(path).any(|names| matches(&self.steps, &names))
     }
 
+    /// Whether it matches `directory` and all that is below.
+    pub fn matches_all_within(&self, directory: &Path) -> bool {
+        matches!(self.steps.last(), Some(Step::AnyDepth)) && self.matches(directory)
+    }
+
     /// Whether the fixed prefix is `path` or lies below it.
     pub fn starts_under(&self, path: &Path) -> bool {
         self.prefixes.iter().any(|prefix| prefix.starts_with(path))

@@ -26,6 +26,34 @@ fn a_known_command_has_a_profile_and_an_unknown_profile_lists_them() {
 }
 
 #[test]
+fn each_agent_reaches_its_providers_and_its_services() {
+    let site = Site::new();
+    for (name, hosts) in [
+        ("claude", "mcp-proxy.anthropic.com us-east5-aiplatform.googleapis.com"),
+        ("codex", "api.github.com registry.npmjs.org"),
+        ("gemini", "europe-west4-aiplatform.googleapis.com registry.npmjs.org"),
+        ("opencode", "opencode.ai api.githubcopilot.com"),
+    ] {
+        let rows =
+            |host| format!("allow connect {host}:443 by {name}\njudge connect {host}:443 by {name} > sh > curl\n");
+        site.check(&with_profile(&site, name), &hosts.split(' ').map(rows).collect::<String>());
+    }
+    site.check(&with_profile(&site, "claude"), "keep create ~/.claude/plugins/store/a/data.json by claude");
+}
+
+#[test]
+fn codex_gets_no_daemon_once_and_another_command_gets_nothing() {
+    let policy = with_profile(&Site::new(), "codex");
+    for (given, started) in
+        [("codex exec go", "codex --no-daemon exec go"), ("codex --no-daemon", "codex --no-daemon"), ("make", "make")]
+    {
+        let mut command = given.split(' ').map(OsString::from).collect();
+        policy.add_agent_arguments(Some("codex"), &mut command);
+        assert_eq!(command.join(" ".as_ref()), started);
+    }
+}
+
+#[test]
 fn each_agent_gets_its_key_and_its_host_but_not_its_settings() {
     let site = Site::new();
     let agents = [

@@ -252,3 +252,43 @@ fn strict_and_read_only() {
          allow read .env workspace",
     );
 }
+
+#[test]
+fn each_build_tool_reaches_the_hosts_that_it_downloads_from() {
+    check(
+        "default",
+        "allow connect storage.googleapis.com:443 by go mod download
+         judge connect storage.googleapis.com:443 by go test > app.test
+         allow connect registry.yarnpkg.com:443 by node /work/.yarn/releases/yarn-4.9.1.cjs install
+         allow connect services.gradle.org:443 by java -Xmx64m -classpath x -jar /work/gradle/wrapper/gradle-wrapper.jar build
+         allow connect release-assets.githubusercontent.com:443 by java -jar /work/gradle/wrapper/gradle-wrapper.jar build
+         allow connect dl.google.com:443 by java -cp x org.gradle.launcher.daemon.bootstrap.GradleDaemon 8.14
+         judge connect github.com:443 by java -jar app.jar
+         allow connect nodejs.org:443 by node /usr/lib/node_modules/npm/node_modules/node-gyp/bin/node-gyp.js rebuild
+         allow connect conda.anaconda.org:443 by conda install x
+         allow connect jsr.io:443 by deno install
+         allow connect repo.packagist.org:443 by composer install
+         allow connect github-cloud.githubusercontent.com:443 by git-lfs filter-process",
+    );
+}
+
+#[test]
+fn a_gate_has_room_for_every_guarded_name_under_every_profile() {
+    for profile in builtin::profiles() {
+        let sources = crate::policy::Sources { profile: Some(profile.into()), ..Default::default() };
+        let names = Site::new().load_from(&sources).unwrap().guarded_names();
+        assert!(names.matches("lefthook.yml".as_ref()) && !names.matches("main.c".as_ref()), "{profile}");
+    }
+}
+
+#[test]
+fn a_reason_may_have_a_joined_emoji_but_no_other_joiner() {
+    let site = Site::new();
+    let reason = |text: &str| {
+        site.user(&super::rule("mine", "exec", "ask", &format!("reason = '{text}'")));
+        site.load_from(&Default::default()).is_ok()
+    };
+    let technologist = "ask \u{1f469}\u{1f3fd}\u{200d}\u{1f4bb}";
+    assert!(reason(technologist) && !reason("a\u{200d}b"));
+    assert_eq!(crate::text::Escaped::new(technologist).to_string(), technologist);
+}

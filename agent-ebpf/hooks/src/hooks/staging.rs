@@ -1,0 +1,64 @@
+//! Files whose first write is held, so that the supervisor can take their name away until it has seen their bytes.
+
+use aya_ebpf::macros::btf_map;
+use syshold_abi::{Kind, RawVerdict, Ruling, Text, Traits};
+
+use crate::{
+    kernel::{
+        File, Inode, Table, Task,
+        errno::{EPERM, UNHEARD},
+    },
+    marks::identify,
+    sandbox::{Outcome, Sandbox, hook},
+};
+
+const OPEN: u64 = 2;
+const CREAT: u64 = 85;
+const OPENAT: u64 = 257;
+const OPENAT2: u64 = 437;
+
+/// By the inode's address. Unlike a mark, an entry forbids, so none is ever dropped to make room.
+#[btf_map]
+static STAGED: Table<u64, u64, { 1 << 12 }> = Table::new();
+
+/// Whether a verdict orders staging. It is then for an open and no other call.
+#[inline(always)]
+pub fn is_ordered(answer: &RawVerdict) -> Result<bool, i32> {
+    match answer.ruling.contains(Ruling::STAGE) {
+        true if !matches!(Task::current().call(), OPEN | CREAT | OPENAT | OPENAT2) => Err(EPERM),
+        is_ordered => Ok(is_ordered),
+    }
+}
+
+#[inline(always)]
+pub fn begin(inode: Inode) -> Outcome {
+    STAGED.insert(&inode.0.address(), &0).then_some(()).ok_or(UNHEARD)
+}
+
+#[inline(always)]
+pub fn end(inode: Inode) {
+    if is_staged(inode) {
+        STAGED.remove(&inode.0.address());
+    }
+}
+
+#[inline(always)]
+pub fn is_staged(inode: Inode) -> bool {
+    STAGED.get(&inode.0.address()).is_some()
+}
+
+/// A staged file is empty, so a mapping of it can write nothing before this.
+#[inline(always)]
+pub fn first_write(file: File) -> i32 {
+    let inside = |sandbox: &mut Sandbox| {
+        let inode = file.inode().ok_or(EPERM)?;
+        let identity = identify(Some(inode))?;
+        sandbox.hold(Kind::WRITE, |slot| {
+            (slot.report.traits, slot.report.file) = (Traits::STAGED, identity);
+            slot.path(Text::Path, &file.path());
+        })?;
+        end(inode);
+        Ok(())
+    };
+    hook(inside, || ())
+}
