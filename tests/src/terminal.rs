@@ -79,6 +79,15 @@ impl Terminal {
         }
     }
 
+    /// Types a line at a full-screen program. One that gets the return with the rest takes it all for pasted text.
+    #[track_caller]
+    pub fn enter(&self, line: &str) {
+        self.press(line);
+        self.expect(line);
+        thread::sleep(patience() / 400);
+        self.press("\r");
+    }
+
     /// Waits for the prompt about `target`, and types a line at it.
     #[track_caller]
     pub fn answer(&self, target: &str, line: &str) {

@@ -30,7 +30,7 @@ fn explain_looks_at_the_file_as_a_run_would() {
         (&["delete", ".git/HEAD"], "ask, by the rule `delete-history`"),
         (&["delete", ".git/HEAD", "--by", "git gc"], "keep, by the rule `git-at-work`"),
         (&["delete", "node_modules/a/index.js"], "routine"),
-        (&["read", "../private.txt"], "refused by the floor"),
+        (&["read", "../private.txt"], "ask, by the rule `outside`"),
         (&["create", ".vscode/tasks.json"], "ask, by the rule `tool-settings`"),
         (&["connect", "PyPI.org.:443", "--by", "pip install x"], "allow, by the rule `python-registry`"),
         (&["listen", "0.0.0.0:80"], "ask, by the rule `listen`"),

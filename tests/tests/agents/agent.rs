@@ -22,6 +22,17 @@ struct Recipe {
     api: Api,
     tool: ToolCall,
     last_command: Option<String>,
+    screen: Option<Screen>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Screen {
+    #[serde(default)]
+    setup: String,
+    command: Option<String>,
+    pub ready: String,
+    pub quit: String,
 }
 
 pub struct Agent {
@@ -42,7 +53,7 @@ impl Agent {
         };
         let calls: Vec<ToolCall> = commands.iter().copied().chain(recipe.last_command.as_deref()).map(call).collect();
 
-        let mut world = World::new();
+        let mut world = World::new().lived_in();
         let model = HttpServer::start(&world, move |request| model::respond(recipe.api, &calls, request));
         let prefix = world.home().join(".local/lib").join(name);
         world.write(prefix.join(".keep"), "");
@@ -60,6 +71,19 @@ impl Agent {
         let mut command = self.world.launcher(flags);
         command.args(self.recipe.command.split(' ')).arg(REQUEST);
         command
+    }
+
+    /// The agent as people start it, after its first start outside.
+    pub fn full_screen(&self) -> (Command, &Screen) {
+        let screen = self.recipe.screen.as_ref().unwrap();
+        self.world.sh(&screen.setup).ok();
+        let mut command = self.world.launcher(&["--on-hold", "prompt"]);
+        command.args(screen.command.as_ref().unwrap_or(&self.recipe.command).split(' '));
+        (command, screen)
+    }
+
+    pub fn has_tools(&self) -> bool {
+        !matches!(self.recipe.api, Api::Prose)
     }
 
     pub fn unconfined(&self) -> Command {

@@ -16,6 +16,8 @@ pub enum Api {
     /// OpenAI's chat completions.
     Chat,
     Gemini,
+    /// Chat completions with no tools. The first answer has all the commands in a block.
+    Prose,
 }
 
 #[derive(Clone, Deserialize)]
@@ -38,6 +40,7 @@ pub fn respond(api: Api, calls: &[ToolCall], request: &Request) -> Response {
         Api::Responses => stream(&response(next)),
         Api::Chat if request.body["stream"] == true => stream(&[completion("delta", next)]),
         Api::Chat => Response::json(&completion("message", next)),
+        Api::Prose => stream(&[prose(calls, &conversation)]),
         Api::Gemini => stream(&[candidate(next)]),
     }
 }
@@ -91,6 +94,16 @@ fn completion(key: &str, turn: Turn) -> Value {
         None => (json!({ "role": "assistant", "content": DONE }), "stop"),
     };
     json!({ "id": "completion", "model": "scripted", "choices": [{ "index": 0, key: message, "finish_reason": finish_reason }] })
+}
+
+fn prose(calls: &[ToolCall], conversation: &str) -> Value {
+    let commands = calls.iter().map(|call| call.input.as_str().unwrap()).collect::<Vec<_>>();
+    let block = format!("These are the steps.\n\n```bash\n{}\n```\n", commands.join("\n"));
+    let mut chunk = completion("delta", None);
+    if !conversation.contains("These are the steps.") {
+        chunk["choices"][0]["delta"]["content"] = block.into();
+    }
+    chunk
 }
 
 fn candidate(turn: Turn) -> Value {

@@ -58,6 +58,35 @@ fn hears_of_a_silenced_denial(name: &str) {
     assert!(agent.world.exists("notes.md") && agent.has_told_model(REASON));
 }
 
+fn works_full_screen_and_hears_a_persons_no(name: &str) {
+    let agent = with_project(name, &[&WORK[..], &["make tidy"]].concat());
+    let (world, (command, screen)) = (&agent.world, agent.full_screen());
+    let terminal = Terminal::new(world);
+    let child = terminal.start(world, &command);
+
+    terminal.expect(&screen.ready);
+    terminal.enter(REQUEST);
+    if !agent.has_tools() {
+        terminal.expect("Run shell commands?");
+        terminal.press("y\r");
+    }
+    terminal.answer("notes.md", "n those are my notes");
+    if !agent.has_tools() {
+        terminal.expect("Add command output to the chat?");
+        terminal.press("y\r");
+        terminal.expect("of output to the chat");
+        terminal.enter("Go on");
+    }
+    terminal.expect(DONE);
+    terminal.enter(&screen.quit);
+
+    assert_eq!(terminal::status(child), Some(0));
+    assert_eq!(questions(world), ["denied delete ~/project/notes.md"]);
+    assert!(world.exists("notes.md") && world.read("test.log").ends_with("hello\n"));
+    assert_eq!(world.sh("git log -1 --format=%s -- src/main.c").ok().stdout, "greet\n");
+    assert!(terminal.is_cooked() && agent.has_told_model("A person said no: those are my notes"));
+}
+
 fn control(name: &str) {
     let agent = with_project(name, &["make tidy"]);
     agent.world.start(agent.unconfined()).wait().ok();
@@ -73,44 +102,12 @@ macro_rules! tests {
 }
 
 tests! {
-    claude = "claude": works_unasked_and_is_told_of_a_denial, hears_of_a_silenced_denial, control;
-    codex = "codex": works_unasked_and_is_told_of_a_denial, hears_of_a_silenced_denial, control;
-    gemini = "gemini": works_unasked_and_is_told_of_a_denial, hears_of_a_silenced_denial, control;
-    opencode = "opencode": works_unasked_and_is_told_of_a_denial, control;
+    claude = "claude": works_unasked_and_is_told_of_a_denial, hears_of_a_silenced_denial, works_full_screen_and_hears_a_persons_no, control;
+    codex = "codex": works_unasked_and_is_told_of_a_denial, hears_of_a_silenced_denial, works_full_screen_and_hears_a_persons_no, control;
+    gemini = "gemini": works_unasked_and_is_told_of_a_denial, hears_of_a_silenced_denial, works_full_screen_and_hears_a_persons_no, control;
+    opencode = "opencode": works_unasked_and_is_told_of_a_denial, works_full_screen_and_hears_a_persons_no, control;
+    aider = "aider": works_full_screen_and_hears_a_persons_no;
     mini = "mini-swe-agent": works_unasked_and_is_told_of_a_denial, control;
-}
-
-/// The answers that Claude Code keeps from a first start outside the sandbox.
-const ONBOARDING: &str = r#"cat > ~/.claude.json <<END
-{ "hasCompletedOnboarding": true, "customApiKeyResponses": { "approved": ["dummy-key"] },
-  "projects": { "$PWD": { "hasTrustDialogAccepted": true } } }
-END"#;
-
-#[test]
-fn claude_on_a_terminal_hears_a_persons_no_and_goes_on() {
-    let agent = with_project("claude", &[&WORK[..], &["make tidy"]].concat());
-    let world = &agent.world;
-    world.sh(ONBOARDING).ok();
-    let terminal = Terminal::new(world);
-    let mut command = world.launcher(&["--on-hold", "prompt"]);
-    command.args(["claude", "--permission-mode=default", "--allowedTools=Bash", r#"--settings={"tui":"fullscreen"}"#]);
-    let child = terminal.start(world, &command);
-    let type_line = |line: &str| {
-        terminal.press(line);
-        terminal.expect(line);
-        terminal.press("\r");
-    };
-
-    terminal.expect("for shortcuts");
-    type_line(REQUEST);
-    terminal.answer("notes.md", "n those are my notes");
-    terminal.expect(DONE);
-    type_line("/exit");
-
-    assert_eq!(terminal::status(child), Some(0));
-    assert_eq!(questions(world), ["denied delete ~/project/notes.md"]);
-    assert!(world.exists("notes.md") && world.read("test.log").ends_with("hello\n"));
-    assert!(agent.has_told_model("A person said no: those are my notes") && terminal.is_cooked());
 }
 
 #[test]

@@ -23,6 +23,16 @@ fn what_it_allows_is_logged_and_can_be_undone() {
 }
 
 #[test]
+fn it_is_reached_through_a_socks_proxy() {
+    let mut world = World::new();
+    world.export("ALL_PROXY", format!("socks5://127.0.0.1:{LOCAL_PORT}"));
+    let judge = "[judge]\napi = 'openai'\nurl = 'http://judge.test:8080/v1'\nmodel = 'mock'\ntimeout = '2s'";
+    world.run(&["--policy", &world.policy(judge)], "rm notes.md").exits(1);
+    let seen = world.seen();
+    assert!(seen.contains(&format!("tcp {LOCAL_PORT}")) && !seen.contains("tcp 8080"), "{seen}");
+}
+
+#[test]
 fn it_sees_the_task_the_lineage_the_script_and_the_history_but_no_secret() {
     let world = World::new();
     let model = Model::start(&world, |_| ASK);

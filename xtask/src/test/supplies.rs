@@ -28,7 +28,7 @@ pub fn fetch(scope: &Scope, machines: &[Machine], packs: bool) -> Result<()> {
         supplies::corpus(&build)?;
     }
     if scope.has("tools") && !scope.is_shortened() {
-        host::install(&["composer", "git-lfs", "chromium"])?;
+        host::install(&["composer", "git-lfs", "chromium-headless-shell"])?;
         supplies::tools(&build)?;
     }
     if scope.has("agents") && !scope.is_shortened() {
