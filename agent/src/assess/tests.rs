@@ -217,7 +217,7 @@ fn bulk_begins_past_the_threshold_and_spares_git() {
 
 #[test]
 fn one_creation_opens_a_directory_unless_it_is_guarded() {
-    let rig = &mut Rig::new("mkdir target .vscode .husky; git config core.hooksPath .husky");
+    let rig = &mut Rig::new("mkdir target .vscode .husky hooks; git config core.hooksPath hooks");
     for (name, outcome, place, marks) in [
         ("src/new.c", "passes", Place::OPEN, Marks::all()),
         (".git/refs/heads/config", "passes", Place::OPEN, Marks::all()),
@@ -225,7 +225,8 @@ fn one_creation_opens_a_directory_unless_it_is_guarded() {
         ("src/.envrc", "tool-settings", Place::OPEN, Marks::DELETE),
         (".vscode/tasks.json", "tool-settings", Place::empty(), Marks::DELETE),
         (".git/hooks/pre-commit", "git-hooks-elsewhere", Place::empty(), Marks::DELETE),
-        (".husky/pre-commit", "guarded-by-another-name", Place::empty(), Marks::DELETE),
+        (".husky/pre-commit", "hook-managers", Place::empty(), Marks::DELETE),
+        ("hooks/pre-commit", "guarded-by-another-name", Place::empty(), Marks::DELETE),
     ] {
         assert_eq!(
             (rig.create(name, "").as_str(), rig.permit.entry_place, rig.permit.created),
