@@ -28,7 +28,7 @@ fn whatever_is_full_no_call_passes_without_a_verdict() {
         let mut tables: Vec<_> = of_type(MapType::Hash).filter_map(MapInfo::name_as_str).collect();
         tables.sort();
         tables.dedup();
-        assert_eq!(tables, ["HOLDS", "OPEN_SCRIPTS", "SANDBOXES"], "each table needs a step below");
+        assert_eq!(tables, ["HOLDS", "OPEN_SCRIPTS", "SANDBOXES", "STAGED"], "each table needs a step below");
 
         caches_forget(world, || of_type(MapType::LruHash).for_each(|map| _ = Junk::fill(map)));
         ring_overflows(world, &daemon);
@@ -40,6 +40,11 @@ fn whatever_is_full_no_call_passes_without_a_verdict() {
         world.write("job.sh", ": > ran\n");
         let job = around(world, "sh job.sh", || Junk::fill(named("OPEN_SCRIPTS")));
         assert!(!job.wait().says(NO_VERDICT).succeeded() && !world.exists("ran"));
+
+        world.sh("echo guarded > .envrc && git add .envrc && git commit -qm guarded && rm .envrc").ok();
+        let job = around(world, "git checkout .envrc", || Junk::fill(named("STAGED")));
+        assert!(!job.wait().says(NO_VERDICT).succeeded());
+        world.sh("test ! -s .envrc").ok();
 
         let junk = Junk::fill(named("SANDBOXES"));
         world.run(&[], ": > ran").exits(125).says("too many sandboxes");
