@@ -82,15 +82,16 @@ impl Floor {
         let Beyond { outer, mut closed, settings, hidden } = beyond.unwrap_or_default();
         let roots = write.iter().map(PathBuf::as_path).chain(TERMINALS.map(Path::new));
         let mut write: Vec<PathBuf> = roots.filter_map(resolve_existing).filter(|root| root.exists()).collect();
-        let (mut directories, mut names) = (Vec::new(), Vec::new());
+        let (mut directories, mut names, mut missing) = (Vec::new(), Vec::new(), Vec::new());
         for root in read {
             let Some(real) = resolve_existing(root) else { continue };
-            if real.is_dir() {
+            let found = real.metadata();
+            if found.as_ref().is_ok_and(fs::Metadata::is_dir) {
                 directories.push(real);
             } else {
                 // An editor may put a file in the place of a link.
                 names.extend((real != *root).then(|| resolve_parent(root)).flatten().filter(|link| *link != real));
-                names.push(real);
+                if found.is_ok() { &mut names } else { &mut missing }.push(real);
             }
         }
         for stream in [io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()] {
@@ -110,6 +111,7 @@ impl Floor {
         let readable = directories.iter().chain(&names).map(|root| (root.clone(), false));
         let rules = Rules::new(write.iter().map(|root| (root.clone(), true)).chain(readable).chain(outer), is_watched)?;
         drop(present);
+        names.append(&mut missing);
         let (read, (opened, closed_inodes)) = (directories, Default::default());
         Ok(Self { read, names, write, opened, closed, closed_inodes, settings, hidden, rules, is_watched })
     }

@@ -1,6 +1,7 @@
 //! What a policy says of places on disk: the floor's roots, and what is disposable, secret or read at login.
 
 use std::{
+    collections::HashSet,
     env,
     ffi::OsStr,
     path::{Path, PathBuf},
@@ -30,8 +31,8 @@ pub struct Files {
     pub copies: Vec<SettingsFile>,
     /// As they are named, and as they resolve.
     pub closed: Vec<PathBuf>,
-    /// The directories to make, each with the commands of which one must be installed, if any.
-    needed: Vec<(PathBuf, Vec<Line>)>,
+    /// Each file's directories to make, with the commands of which one must be installed, if any.
+    needed: Vec<(Vec<PathBuf>, Vec<Line>)>,
     temporary: Vec<PathBuf>,
     caches: Vec<PathBuf>,
     /// An agent's own directories.
@@ -64,7 +65,7 @@ impl Files {
         add(&mut self.write, [expand(&files.write), temporary.clone(), caches.clone()].concat());
         add(&mut self.temporary, temporary);
         let needed = caches.iter().cloned().chain(expand(&file.tool.directories));
-        self.needed.extend(needed.map(|directory| (directory, file.tool.commands.clone())));
+        self.needed.push((needed.collect(), file.tool.commands.clone()));
         self.close(&files.closed, places);
         files.copies.iter().for_each(|entry| self.add_copy(entry, places));
         add(&mut self.caches, caches);
@@ -125,12 +126,14 @@ impl Files {
 
     /// A settings file is readable as it is unless it holds a token. One that a policy grants by itself needs no copy.
     pub fn settle_copies(&mut self) {
+        let roots: HashSet<&Path> = self.read.iter().chain(&self.write).map(PathBuf::as_path).collect();
         let mut plain = Vec::new();
         for copy in &mut self.copies {
             let has_token = copy.holds_token();
             plain.extend((!copy.hides_tokens || !has_token && copy.named.is_file()).then(|| copy.named.clone()));
-            let mut roots = self.read.iter().chain(&self.write);
-            copy.hides_tokens &= !roots.any(|root| copy.named.starts_with(root) || copy.path.starts_with(root));
+            let is_granted =
+                [&copy.named, &copy.path].iter().flat_map(|it| it.ancestors()).any(|up| roots.contains(up));
+            copy.hides_tokens &= !is_granted;
             copy.is_withheld = copy.hides_tokens && has_token;
         }
         add(&mut self.read, plain);
@@ -203,9 +206,12 @@ impl Policy {
         let is_missing = |cache: &&PathBuf| !cache.starts_with(&self.places.workspace) && !cache.exists();
         let search = self.places.variables.get(OsStr::new("PATH")).cloned().unwrap_or_default();
         let is_installed = |command: &Line| env::split_paths(&search).any(|place| place.join(&command.0).exists());
-        let needed = self.files.needed.iter().filter(|(directory, _)| is_missing(&directory));
-        let needed = needed.filter(|(_, commands)| commands.is_empty() || commands.iter().any(is_installed));
-        for cache in needed.map(|(directory, _)| directory).chain(self.files.state.iter().filter(is_missing)) {
+        let needed = self.files.needed.iter().flat_map(|(directories, commands)| {
+            let mut missing = directories.iter().filter(is_missing).peekable();
+            let is_wanted = missing.peek().is_some() && (commands.is_empty() || commands.iter().any(is_installed));
+            missing.take(if is_wanted { usize::MAX } else { 0 })
+        });
+        for cache in needed.chain(self.files.state.iter().filter(is_missing)) {
             // In a home that cannot be written, the tool would have no cache outside a sandbox either.
             let _ = state::create_private(cache);
         }
