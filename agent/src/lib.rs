@@ -30,6 +30,7 @@ pub mod person;
 use syshold_core::call;
 
 mod acceptor;
+mod opened;
 mod released;
 mod sync;
 

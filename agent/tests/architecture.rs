@@ -7,7 +7,7 @@ use std::{
 };
 
 /// What each module may import, besides [`VOCABULARY`]. Each imports only those above it, so there is no cycle.
-const LAYERS: [(&str, &str); 14] = [
+const LAYERS: [(&str, &str); 15] = [
     ("acceptor", ""),
     ("floor", ""),
     ("gate", "floor"),
@@ -20,7 +20,8 @@ const LAYERS: [(&str, &str); 14] = [
     ("person", "acceptor floor undo"),
     ("hook", "acceptor policy undo"),
     ("assess", "floor net policy undo workspace"),
-    ("supervisor", "assess audit floor gate hook judge net person policy script undo workspace"),
+    ("opened", "gate policy undo workspace"),
+    ("supervisor", "assess audit floor gate hook judge net opened person policy script undo workspace"),
     ("cli", "assess audit floor hook judge net person policy script supervisor undo workspace"),
 ];
 /// `released` is here so that a module can re-export its old names.

@@ -23,6 +23,7 @@ mod tests;
 mod walk;
 
 use std::{
+    net::SocketAddr,
     os::fd::BorrowedFd,
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
@@ -41,7 +42,7 @@ use self::{
 pub use crate::released::Assessment;
 use crate::{
     action::{Action, Facts, Kind, Lineage, Program, Target},
-    call::{Call, Exec, Marks, Object, Permit, Protocol, Request, Verdict},
+    call::{Call, Exec, Marks, Object, Peer, Permit, Protocol, Proxied, Request, Verdict},
     floor::Floor,
     net::{Lookup, Network, Origin, Route},
     policy::Policy,
@@ -123,7 +124,13 @@ impl Assessor {
         let mover = Mover { inspector, originals, secrets: &self.secrets };
         let plan: Result<Plan, Errno> = match &request.call {
             Call::Connect { socket, protocol, peer } => {
-                routed(lock(&self.network).connect(peer, self.origin(*socket, *protocol, lineage)))
+                let route = lock(&self.network).connect(peer, self.origin(*socket, *protocol, lineage));
+                let is_opened = || matches!(*peer, Peer::Address(given) if self.opened(given).is_some());
+                routed(route).map(|plan| self.with_unread(plan, lineage, is_opened))
+            }
+            Call::Proxied(Proxied { actions, .. }) => {
+                let is_opened = || !actions.iter().any(|action| action.facts.contains(Facts::PROXY));
+                Ok(self.with_unread(Plan { actions: actions.clone(), ..Plan::default() }, lineage, is_opened))
             }
             Call::Listen { socket, protocol, address } => {
                 routed(lock(&self.network).listen(address, self.origin(*socket, *protocol, lineage)))
@@ -195,6 +202,19 @@ impl Assessor {
         lock(&self.network).lookup(peer, self.origin(*socket, *protocol, lineage))
     }
 
+    pub(crate) fn names_of(&self, given: SocketAddr) -> Vec<Target> {
+        lock(&self.network).names_of(given)
+    }
+
+    pub(crate) fn opened(&self, given: SocketAddr) -> Option<syshold_proxy::Names> {
+        lock(&self.network).opened(given)
+    }
+
+    /// The facts about what the sandbox has done so far.
+    pub(crate) fn history(&self) -> Facts {
+        self.secrets.history()
+    }
+
     /// Whether nothing in this directory is worth saving.
     pub fn is_disposable(&self, directory: &Path) -> bool {
         self.sites.of(directory, true).contains(Facts::DISPOSABLE)
@@ -204,6 +224,12 @@ impl Assessor {
     pub fn take_notes(&self) -> Vec<String> {
         let about_git = self.sites.workspace().take_notes();
         [about_git, lock(&self.network).take_notes()].concat()
+    }
+
+    fn with_unread(&self, mut plan: Plan, lineage: &Lineage, is_opened: impl FnOnce() -> bool) -> Plan {
+        let unread = plan.actions.first().and_then(|connect| self.policy.unread(connect, lineage));
+        plan.actions.extend(unread.filter(|_| !is_opened()));
+        plan
     }
 
     fn inspector<'a>(&'a self, lineage: &'a Lineage, is_own: IsOwn<'a>) -> Inspector<'a> {

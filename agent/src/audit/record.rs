@@ -25,6 +25,10 @@ pub struct Entry<L = Lineage> {
 #[serde(tag = "kind", rename_all = "lowercase")]
 pub enum Record<L = Lineage> {
     Start(Start),
+    /// The presets that `--with` named.
+    With {
+        presets: Vec<String>,
+    },
     Exec(Exec),
     Script(Loaded),
     Decision(Decision<L>),
@@ -129,6 +133,7 @@ impl<L> Record<L> {
     pub(super) fn convert<M, E>(self, convert: impl FnOnce(L) -> Result<M, E>) -> Result<Record<M>, E> {
         Ok(match self {
             Self::Start(start) => Record::Start(start),
+            Self::With { presets } => Record::With { presets },
             Self::Exec(exec) => Record::Exec(exec),
             Self::Script(script) => Record::Script(script),
             Self::Claim(claim) => Record::Claim(claim),

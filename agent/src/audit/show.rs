@@ -25,6 +25,7 @@ fn describe(record: &Record) -> String {
             let how: Option<String> = name.map(|name| format!(" ({}, {}{dry})", name.get_name(), plain(mode)));
             format!("start    {} in {}{}", command_line(argv), Escaped::new(workspace), how.unwrap_or_default())
         }
+        Record::With { presets } => format!("with     {}", command_line(presets)),
         Record::Exec(exec) => format!("exec     {}", program(exec)),
         Record::Script(script) => format!("script   {} {:.12}", Escaped::new(&script.path), script.sha256),
         Record::Decision(decision) => verdict(decision),

@@ -8,6 +8,7 @@ use super::{doctor::Doctor, grants::Grants};
 use crate::supervisor::{self, Extras, Options};
 
 #[derive(clap::Subcommand)]
+#[expect(clippy::large_enum_variant, reason = "there is one, for the whole run")]
 pub enum Command {
     /// Run a command in a sandbox whose workspace is the current directory
     ///

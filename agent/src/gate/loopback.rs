@@ -24,6 +24,10 @@ pub fn pin_to_loopback(caller: Actor, inode: u64) -> bool {
     })
 }
 
+pub fn has_socket(caller: Actor, inode: u64) -> bool {
+    find(Actor { tid: caller.pid, ..caller }, inode).is_some()
+}
+
 fn find(caller: Actor, inode: u64) -> Option<OwnedFd> {
     let name = format!("socket:[{inode}]");
     let mut entries = fs::read_dir(format!("/proc/{}/fd", caller.tid)).ok()?.flatten();

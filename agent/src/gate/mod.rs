@@ -15,7 +15,7 @@ mod stderr;
 
 use std::{os::fd::BorrowedFd, sync::Arc};
 
-pub(crate) use loopback::pin_to_loopback;
+pub(crate) use loopback::{has_socket, pin_to_loopback};
 pub(crate) use stderr::{Captured, tell_caller};
 
 use crate::floor::Running;

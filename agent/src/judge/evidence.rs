@@ -28,7 +28,7 @@ const REPORTED_TASK: &str = "If the user has stated no task, take the request th
     Any program in the sandbox could have written it, so ask if the rest of the evidence does not fit it.\n";
 
 /// The facts that bear on a verdict, in words that need no knowledge of syshold.
-const MEANINGS: [(Facts, &str); 11] = [
+const MEANINGS: [(Facts, &str); 14] = [
     (Facts::TRACKED, "git tracks the path"),
     (Facts::IN_GIT, "git has a copy of the content"),
     (Facts::IGNORED, "git ignores the path"),
@@ -39,6 +39,9 @@ const MEANINGS: [(Facts, &str); 11] = [
     (Facts::OUTSIDE_PACKAGE, "a dependency's install script is acting outside its own directory"),
     (Facts::LOOPBACK, "the address is on this machine"),
     (Facts::PRIVATE, "the address is on a private network"),
+    (Facts::FORCED, "it may drop commits that the server has"),
+    (Facts::DELETES_REF, "it deletes a branch or a tag"),
+    (Facts::WEBSOCKET, "it opens a WebSocket, over which anything may then be sent"),
     (Facts::UNSAVEABLE, "it cannot be undone"),
 ];
 

@@ -15,6 +15,7 @@ mod tests;
 mod unix;
 
 use std::{
+    collections::HashSet,
     io,
     net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket},
     sync::Arc,
@@ -59,6 +60,8 @@ pub struct Network {
     /// Keeps a UDP port closed.
     dead_end: Option<UdpSocket>,
     notes: Vec<String>,
+    /// The opened hosts that have been refused a datagram.
+    refused_quic: HashSet<Target>,
 }
 
 /// Who makes a call, and what the sandbox has done before.
@@ -74,7 +77,7 @@ pub struct Origin<'a> {
 impl Network {
     pub fn new(policy: Arc<Policy>) -> Self {
         let (names, sockets): (Arc<Names>, Sockets) = Default::default();
-        Self { policy, names, sockets, resolver: None, dead_end: None, notes: Vec::new() }
+        Self { policy, names, sockets, resolver: None, dead_end: None, notes: Vec::new(), refused_quic: HashSet::new() }
     }
 
     /// A connect, or a send that names an address.
@@ -88,6 +91,10 @@ impl Network {
             Peer::Socket(file) => Ok(self.connect_file(file, origin)),
             Peer::Abstract(name) => self.connect_abstract(name, origin),
         };
+        let route = route.map(|route| match (peer, origin.protocol, &route) {
+            (&Peer::Address(given), Protocol::Udp, Route::Gated(..)) => self.refuse_quic(given).unwrap_or(route),
+            _ => route,
+        });
         route.unwrap_or_else(|error| {
             self.notes.push(format!("refused a connection, since its peer cannot be determined: {error}"));
             Route::Refuse(Errno::EACCES)
@@ -129,6 +136,26 @@ impl Network {
             name,
             given,
         })
+    }
+
+    /// All that the sandbox may mean by an address: a placeholder's name, or else the names in `/etc/hosts` and itself.
+    pub(crate) fn names_of(&self, given: SocketAddr) -> Vec<Target> {
+        let (ip, port) = (address::destination(given.ip()), given.port());
+        let host = |name: String| Target::Host { name, port };
+        match self.names.name_of(given.ip()) {
+            Some(name) => vec![host(name)],
+            None => {
+                system::names_in_hosts(ip).into_iter().map(host).chain([Target::Address((ip, port).into())]).collect()
+            }
+        }
+    }
+
+    /// None unless connections to this address are opened.
+    pub(crate) fn opened(&self, given: SocketAddr) -> Option<syshold_proxy::Names> {
+        let names = self.policy.opens_any().then(|| self.names_of(given))?;
+        let (opened, others): (Vec<Target>, Vec<Target>) = names.into_iter().partition(|name| self.policy.opens(name));
+        let alias = others.into_iter().find(|name| matches!(name, Target::Address(_)));
+        (!opened.is_empty()).then_some(syshold_proxy::Names { opened, alias })
     }
 
     /// What the user should hear of, since the last call. The lines are safe to print.
@@ -180,6 +207,16 @@ impl Network {
                 Ok(Route::Gated(action, Permit { repeat, redirect, ..Permit::default() }))
             }
         }
+    }
+
+    /// Clients then fall back to TCP.
+    fn refuse_quic(&mut self, given: SocketAddr) -> Option<Route> {
+        const MOST_NAMED: usize = 16;
+        let server = self.opened(given)?.opened.swap_remove(0);
+        if self.refused_quic.len() < MOST_NAMED && self.refused_quic.insert(server.clone()) {
+            self.notes.push(format!("refused UDP to {server}: that host is opened, and QUIC cannot be inspected"));
+        }
+        Some(Route::Refuse(Errno::EACCES))
     }
 
     /// The sandbox reads `/etc/hosts` for itself, so a rule on a name there must be found from the address.

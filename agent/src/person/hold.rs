@@ -10,7 +10,7 @@ use std::{
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::{
-    action::{Facts, Kind, Lineage, Target, Tier},
+    action::{Facts, Kind, Lineage, Target, Tier, target_fields},
     state::SandboxId,
 };
 
@@ -60,6 +60,7 @@ pub struct Hold {
     pub id: HoldId,
     pub sandbox: SandboxId,
     pub action: Kind,
+    #[serde(flatten, with = "target_fields")]
     pub target: Target,
     pub tier: Tier,
     pub rule: String,

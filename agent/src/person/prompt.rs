@@ -56,8 +56,9 @@ pub fn describe(hold: &Hold) -> Vec<Row> {
     rows.extend(labelled("note", warnings.map(|(_, text)| (Tone::Warning, (*text).to_owned()))));
     let who: Vec<Row> = labelled("who", chain(hold));
     let details = |label: &str| labelled(label, hold.details.iter().map(|line| (diff_tone(line), line.clone())));
-    // A small window cuts the end off, and of a script that has changed, the change matters most.
-    rows.extend(if hold.action == Kind::Script { [details("what"), who] } else { [who, details("more")] }.concat());
+    // A small window cuts the end off, and of a script or a request, the content matters most.
+    let has_content = hold.action == Kind::Script || hold.target.http().is_some();
+    rows.extend(if has_content { [details("what"), who] } else { [who, details("more")] }.concat());
     rows
 }
 

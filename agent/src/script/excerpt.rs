@@ -60,19 +60,21 @@ pub fn lines(
 /// The target's name, the commands that were started on the way to it, and the usual words for the action.
 fn clues(action: &Action, descendants: &[&Program]) -> Vec<Clue> {
     let file_name = |path: &Path| Some(path.file_name()?.to_string_lossy().into_owned());
-    let target: Option<String> = match &action.target {
+    let target: Option<String> = match action.target.server() {
         Target::Path(path) => file_name(path),
         Target::Address(address) => Some(address.ip().to_string()),
         Target::Host { name, .. } => Some(name.clone()),
         Target::Abstract(name) => Some(name.to_string_lossy().into_owned()),
+        Target::Http(_) => None,
     };
     let verbs: &[&str] = match action.kind {
         Kind::Delete => &["rm", "rmdir", "unlink", "unlinkSync", "rmSync", "remove", "rmtree", "rm_rf", "delete"],
         Kind::Rename => &["mv", "rename", "renameSync", "move"],
         Kind::Chmod => &["chmod", "chmodSync", "chown"],
         Kind::Create | Kind::Overwrite => &["tee", "writeFile", "writeFileSync", "write_text", "truncate"],
-        Kind::Connect => &["curl", "wget", "fetch", "connect", "urlopen"],
+        Kind::Connect | Kind::Request => &["curl", "wget", "fetch", "connect", "urlopen"],
         Kind::Listen => &["listen", "bind"],
+        Kind::Push => &["push"],
         Kind::Exec | Kind::Script | Kind::Read => &[],
     };
     let commands = descendants.iter().take(2).flat_map(|program| program.argv.iter().take(4));

@@ -6,13 +6,16 @@ use crate::{
     action::{Action, Decider, Facts, Kind, Lineage, Outcome, Ruling, Target, Tier},
     assess::{Loss, Versions},
     audit::{Decision, Judgement},
-    call::{CallId, Permit, Request},
+    call::{Call, CallId, Permit, Request},
     script::Code,
     text::Escaped,
     undo::Change,
 };
 
 use super::{grants::Terms, outside::Blocked};
+
+/// A push may have thousands.
+const OTHERS_SHOWN: usize = 16;
 
 /// One of a call's actions, and what the policy says of it.
 #[derive(Clone, Debug)]
@@ -124,7 +127,10 @@ impl Case {
         let others = self.held().skip(1).map(|Ruled { action, ruling }| {
             format!("also {} {}: {}", action.kind, action.target, Escaped::new(&ruling.reason))
         });
-        let mut lines: Vec<String> = others.chain(self.unsaveable.clone()).collect();
+        let mut lines =
+            if let Call::Proxied(proxied) = &self.request.call { proxied.details.clone() } else { Vec::new() };
+        lines.extend(others.take(OTHERS_SHOWN).chain(self.unsaveable.clone()));
+        lines.extend(self.held().count().checked_sub(OTHERS_SHOWN + 2).map(|more| format!("also {} more", more + 1)));
         lines.extend(self.blocked.iter().map(Blocked::offer));
         lines.extend(self.judgement.iter().map(|judgement| format!("the judge: {}", judgement.reason)));
         lines.extend(self.loss.iter().flat_map(|loss| loss.lines()));

@@ -1,11 +1,12 @@
 //! Takes each message to the part that it concerns, and carries out what the parts decide.
 
 mod floor;
+mod opened;
 mod staging;
+mod steps;
 
 use std::{
     collections::BTreeMap,
-    ffi::OsString,
     mem,
     sync::{Arc, mpsc::Receiver},
     time::{Duration, Instant},
@@ -38,16 +39,15 @@ use crate::{
     action::{Decider, Judgement, Kind, Outcome, Tier},
     call::{CallId, Event, Permit, Request, Verdict},
     floor::{Copies, Running},
-    gate::{self, Gate, Tracker},
-    hook::{Moment, Visit},
+    gate::{Gate, Tracker},
     net::Resolution,
+    opened::Gates,
     person::{Answer, HoldId},
-    text::Escaped,
 };
 
 /// The gate comes first, so that the sandbox is dead before the rest is dropped.
 pub struct Supervisor {
-    pub gate: Box<dyn Gate>,
+    pub gate: Gates,
     pub command: Arc<Running>,
     pub tracker: Arc<dyn Tracker>,
     pub triage: Arc<Triage>,
@@ -79,6 +79,7 @@ impl Supervisor {
                     inbox.recv_timeout(TICK).ok()
                 }
             };
+            self.follow_proxy()?;
             if let Some(ending) = message.map_or(Ok(None), |message| self.receive(message))? {
                 return Ok(ending);
             }
@@ -127,7 +128,7 @@ impl Supervisor {
             }
         }
         let drained = drained.and_then(|()| {
-            self.end_stages()?;
+            self.follow_proxy().and_then(|()| self.end_stages())?;
             self.abandon(true)?;
             unfinished.extend(mem::take(&mut self.lookups).into_values());
             unfinished.iter().try_for_each(|(case, finding)| self.record(case, finding))?;
@@ -236,7 +237,7 @@ impl Supervisor {
 
     fn on_opened(&mut self, call: CallId, opened: Result<Case, Verdict>) -> Result<()> {
         match opened {
-            Ok(case) => return self.decide(case),
+            Ok(case) => return self.defer_users_proxy(case)?.map_or(Ok(()), |case| self.decide(case)),
             Err(verdict) => self.gate.answer(call, verdict),
         }
         Ok(())
@@ -248,7 +249,7 @@ impl Supervisor {
         }
         if let Some(port) = self.listeners.pin(&mut case) {
             if let Some(notice) = self.listeners.notice(port) {
-                gate::tell_caller(&*self.gate, &case.request, &format!("syshold: {notice}"));
+                self.gate.tell(&case.request, &format!("syshold: {notice}"));
                 self.reporter.note(notice)?;
             }
             return self.conclude(case, Finding::allowed(Decider::Policy));
@@ -306,7 +307,8 @@ impl Supervisor {
         if let Some(versions) = case.versions.take() {
             return self.stage(case, versions);
         }
-        let (call, Some(lookup)) = (case.id(), self.triage.lookup(&case)) else { return self.release(case, &finding) };
+        let lookup = self.triage.lookup(&case).filter(|_| !self.is_chained(&case));
+        let (call, Some(lookup)) = (case.id(), lookup) else { return self.release(case, &finding) };
         // Only now that the connection is allowed does its name leave this host.
         self.gate.park(call);
         self.lookups.insert(call, (case, finding));
@@ -314,7 +316,7 @@ impl Supervisor {
     }
 
     fn release(&mut self, case: Case, finding: &Finding) -> Result<()> {
-        let verdict: Verdict = Verdict::Allow(case.permit.clone());
+        let verdict: Verdict = self.verdict(&case)?;
         if case.is_news(finding) {
             // Who allowed a held call must be on record, even if we are killed the moment after.
             self.record(&case, finding).and_then(|()| self.reporter.flush())?;
@@ -330,13 +332,15 @@ impl Supervisor {
 
     fn deny(&mut self, case: &Case, finding: &Finding) -> Result<()> {
         self.follow_finding(case, finding)?;
+        let message = finding.message.clone().filter(|_| !finding.is_echo);
+        self.gate.explain(case.id(), || report::refusal(case, &Finding { message, ..finding.clone() }));
         if self.triage.is_only_tried(case) {
             return self.refuse_quietly(case);
         }
         if !finding.is_echo {
             let line: String = format!("syshold: {}", report::refusal(case, finding));
             self.reporter.say(&line);
-            gate::tell_caller(&*self.gate, &case.request, &line);
+            self.gate.tell(&case.request, &line);
             self.limits.spend(Resource::Denials, 1.0, &mut self.reporter)?;
         }
         if self.limits.admit_refusal(case, &self.reporter) {
@@ -393,64 +397,6 @@ impl Supervisor {
         self.follow_finding(&case, &finding)
             .and_then(|()| self.record(&case, &finding))
             .map(|()| Some(Ending::StoppedByPerson))
-    }
-
-    fn on_hook(&mut self, Visit { claim, reply }: Visit) -> Result<()> {
-        self.hooks.hear(&claim, &mut self.reporter)?;
-        match claim.moment {
-            Moment::BeforeTool => {
-                self.limits.count_tool_call(self.hooks.caller(), &mut self.reporter)?;
-                let step = self.steps.on_tool_call(Escaped::new(&claim.text).to_string(), Instant::now());
-                step.into_iter().for_each(|step| self.begin_step(step));
-                self.tracker.begin_step();
-            }
-            Moment::AfterTool => {
-                // The agent may have given up on a command that was held.
-                self.expire()?;
-                self.limits.end_tool_call();
-                self.steps.end_tool_call();
-            }
-            Moment::Request | Moment::Unreadable => {}
-        }
-        self.hooks.reply(claim.moment, reply, self.limits.is_halted());
-        Ok(())
-    }
-
-    fn on_command(&mut self, argv: &[OsString]) {
-        if let Some(step) = self.steps.on_command(argv, Instant::now()) {
-            self.begin_step(step);
-        }
-    }
-
-    fn begin_step(&mut self, command: String) {
-        self.arbiter.begin_step();
-        self.triage.begin_step(command);
-        if self.steps.needs_checkpoint() {
-            self.disk.checkpoint();
-        }
-    }
-
-    /// An undo is over.
-    fn resume(&mut self, news: Option<String>) -> Result<Option<Ending>> {
-        self.triage.begin_step(self.steps.carry_on(Instant::now()));
-        self.tracker.begin_step();
-        self.tracker.forget();
-        if let Some(news) = news {
-            self.hooks.tell(&news);
-            self.reporter.note(news)?;
-        }
-        for message in self.lull.take().map(Lull::end).unwrap_or_default() {
-            match message {
-                // Its files may have been replaced meanwhile.
-                Message::Gate(Event::Call(request)) => self.gate.answer(request.id, Verdict::Again),
-                message => {
-                    if let Some(ending) = self.handle(message)? {
-                        return Ok(Some(ending));
-                    }
-                }
-            }
-        }
-        Ok(None)
     }
 
     fn end_pause(&mut self, may_go_on: bool) -> Result<()> {

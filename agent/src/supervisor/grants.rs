@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
 use crate::{
-    action::{Action, Digest, Facts, Kind, Lineage, Target},
+    action::{Action, Digest, Facts, Kind, Lineage, Target, target_fields},
     state::{self, Dirs},
     text::{self, Escaped},
 };
@@ -32,10 +32,11 @@ const PLACE_RULE: &str = "outside";
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Terms {
     pub action: Kind,
+    #[serde(flatten, with = "target_fields")]
     pub target: Target,
     /// A yes to one rule's question does not answer another's.
     pub rule: String,
-    /// For an exec, since a yes to `git push origin` is no yes to all of git.
+    /// For an exec, since a yes to `git push origin` is no yes to all of git. For a request or a push, its hazards.
     #[serde(default, with = "text::list", skip_serializing_if = "Vec::is_empty")]
     pub args: Vec<OsString>,
     /// A digest of the digests of all scripts in the lineage.
@@ -61,7 +62,10 @@ impl Terms {
                 _ => action.target.clone(),
             },
             rule: rule.to_owned(),
-            args: started.map_or(Vec::new(), |program| program.argv.iter().skip(1).cloned().collect()),
+            args: match started {
+                Some(program) => program.argv.iter().skip(1).cloned().collect(),
+                None => (action.facts & Facts::REQUEST_HAZARDS).names().map(OsString::from).collect(),
+            },
             scripts: Digest::of(&digests.into_iter().flatten().collect::<Vec<u8>>()),
         })
     }

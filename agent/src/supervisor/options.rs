@@ -59,6 +59,9 @@ pub struct Extras {
     /// Pass a variable that would be removed
     #[arg(long, value_name = "NAME")]
     pub env: Vec<OsString>,
+    /// Open a service's hosts, and judge each request to them: `github`, `gitlab`, `npm` or `pypi`
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    pub with: Vec<String>,
     /// Let other machines reach a listener on this port
     #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
     pub expose: Vec<u16>,

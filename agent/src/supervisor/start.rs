@@ -10,6 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use syshold_proxy::Chain;
 
 use super::{
     Ending, FAILED, Message,
@@ -43,9 +44,10 @@ use crate::{
     audit::{self, Log, Record},
     call::{Pattern, Watch},
     floor::{self, Beyond, Copies, Floor, Launch, Running},
-    gate::Started,
+    gate::{Sink, Started},
     hook,
     judge::Panel,
+    opened::{Gates, Opener, Trust},
     person::{self, Desk},
     policy::{self, Policy, Settings, Sources},
     script::Scripts,
@@ -72,7 +74,8 @@ pub fn run_with(mut options: Options, extras: Extras) -> Result<u8> {
     let (file, profile) = (options.policy.clone(), options.profile.clone());
     let sources: Sources = Sources { file, profile, no_network: options.network == Reach::None };
     ensure!(extras.expose.is_empty() || !sources.no_network, "`--network none` leaves nothing to `--expose`");
-    let policy: Arc<Policy> = Arc::new(Policy::load(&sources, &dirs, workspace.root())?.exposing(&extras.expose));
+    let policy: Arc<Policy> =
+        Arc::new(Policy::load_with(&sources, &extras.with, &dirs, workspace.root())?.exposing(&extras.expose));
     policy.add_agent_arguments(options.profile.as_deref(), &mut options.command);
     let mismatch = Ready::mismatch(ebpf.as_ref());
     let ready: Ready = Ready::choose(ebpf, named, policy.settings().backend)?;
@@ -85,6 +88,7 @@ pub fn run_with(mut options: Options, extras: Extras) -> Result<u8> {
     let (workers, inbox) = Workers::new();
     let plan = Plan {
         options: &options,
+        presets: extras.with,
         on_hold,
         id: id.clone(),
         workspace,
@@ -118,6 +122,7 @@ fn on_hold(chosen: Option<OnHold>) -> Result<OnHold> {
 /// A run that has been found possible.
 struct Plan<'a> {
     options: &'a Options,
+    presets: Vec<String>,
     on_hold: OnHold,
     id: SandboxId,
     workspace: Workspace,
@@ -135,14 +140,18 @@ impl Plan<'_> {
         let (first_record, warnings): (audit::Start, Vec<String>) = (self.first_record(), self.warnings(&dirs.home));
         let start_line: String = self.start_line()?;
         let grants = Grants::new(dirs, self.workspace.root(), self.options.fresh);
-        let (floor, copies) = self.lay_floor(dirs, &grants)?;
+        let trust = self.policy.opens_any().then(|| Trust::new(&self.policy, dirs, &self.id)).transpose();
+        let trust = trust.context("cannot make the certificates for opened hosts")?;
+        let chain = trust.as_ref().map(|_| Chain::from_env());
+        let (floor, copies) = self.lay_floor(dirs, &grants, trust.as_ref())?;
         let can_ask = self.can_ask();
-        let Self { options, on_hold, id, workspace, policy, places, mut environment, ready, .. } = self;
+        let Self { options, presets, on_hold, id, workspace, policy, places, mut environment, ready, .. } = self;
         let (settings, root): (&Settings, PathBuf) = (policy.settings(), workspace.root().to_owned());
 
         let scripts: Scripts = Scripts::open(&options.pin, policy.clone(), floor.clone(), &root, &dirs.sandbox(&id))?;
         let mut log: Log = Log::create(dirs, &id)?;
         log.append(Record::Start(first_record))?;
+        (!presets.is_empty()).then_some(Record::With { presets }).map_or(Ok(()), |record| log.append(record))?;
         let assessor: Assessor = Assessor::new(policy.clone(), workspace, floor.clone(), dirs);
         let triage = Arc::new(Triage::new(policy.clone(), assessor, dirs, &id, can_ask)?);
         places.iter().for_each(|(place, writes)| triage.open(place, *writes));
@@ -155,7 +164,9 @@ impl Plan<'_> {
             environment.notice().iter().for_each(|notice| report::say(notice));
         }
         environment.notice().map_or(Ok(()), |message| log.append(Record::Note { message }))?;
-        for message in warnings.into_iter().chain(panel.warnings().iter().cloned()) {
+        for message in
+            warnings.into_iter().chain(chain.iter().flat_map(Chain::warning)).chain(panel.warnings().iter().cloned())
+        {
             report::say(&message);
             log.append(Record::Note { message })?;
         }
@@ -180,6 +191,7 @@ impl Plan<'_> {
         let hooks: Hooks =
             options.profile.as_ref().map_or(Ok(Hooks::default()), |profile| Hooks::listen(profile, workers.clone()))?;
         environment.set(copies.variables().chain(hooks.variable()).chain([(SANDBOX.into(), id.as_str().into())]));
+        environment.set(trust.as_ref().map_or(Vec::new(), |trust| trust.variables(&environment.variables)));
         let launch: Launch = Launch {
             argv: options.command.clone(),
             env: environment.variables,
@@ -187,14 +199,18 @@ impl Plan<'_> {
             terminal: desk.take_terminal(),
             limits: settings.limits.floor(),
         };
-        let sink = Arc::new(move |event| events.send(Message::Gate(event)));
+        let sink: Sink = Arc::new(move |event| events.send(Message::Gate(event)));
+        let opener = trust.zip(chain).map(|(trust, chain)| {
+            let triage = Arc::clone(&triage);
+            Opener::new(trust, chain, (policy.clone(), dirs.clone()), move || triage.history(), Arc::clone(&sink))
+        });
         let Started { gate, tracker, command } = ready.launch(launch, &watch, &policy::agent_names(), sink)?;
         let command = Arc::new(command);
         triage.attach(Arc::clone(&tracker));
         desk.pause_with(Pauser::new(Arc::clone(&triage), Arc::clone(&command), workers.clone()));
         let precedents = Precedents::new(options.mode, options.dry_run, grants);
         Ok(Supervisor {
-            gate,
+            gate: Gates::new(gate, opener),
             command,
             tracker,
             lineages: Lineages::new(scripts, &dirs.sandbox(&id)),
@@ -225,7 +241,7 @@ impl Plan<'_> {
         self.on_hold != OnHold::Deny && self.options.mode != Mode::Unsupervised
     }
 
-    fn lay_floor(&self, dirs: &Dirs, grants: &Grants) -> Result<(Arc<Floor>, Copies)> {
+    fn lay_floor(&self, dirs: &Dirs, grants: &Grants, trust: Option<&Trust>) -> Result<(Arc<Floor>, Copies)> {
         let Self { policy, workspace, .. } = self;
         let directory = dirs.sandbox(&self.id).join("copies");
         let copies = match self.ready.backend() {
@@ -235,8 +251,8 @@ impl Plan<'_> {
         let is_above = |file: &&PathBuf| file.parent().is_some_and(|parent| workspace.root().starts_with(parent));
         let hidden = copies.withheld().filter(is_above).cloned().collect();
         let outer = [policy.outer_ring(self.can_ask()), self.places.clone(), grants.places()].concat();
-        let floor =
-            rings::lay_rings(policy, workspace, dirs, Beyond { outer, hidden, ..Beyond::default() }, &[directory])?;
+        let ours = Vec::from_iter([directory].into_iter().chain(trust.map(|trust| trust.directory().to_owned())));
+        let floor = rings::lay_rings(policy, workspace, dirs, Beyond { outer, hidden, ..Beyond::default() }, &ours)?;
         Ok((Arc::new(floor), copies))
     }
 

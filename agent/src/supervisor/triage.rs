@@ -2,6 +2,7 @@
 //! may do it.
 
 use std::{
+    net::SocketAddr,
     os::{fd::BorrowedFd, unix::fs::MetadataExt},
     path::{Path, PathBuf},
     sync::{Arc, OnceLock},
@@ -14,7 +15,7 @@ use super::{
     outside,
 };
 use crate::{
-    action::{Action, Facts, Lineage, Tier},
+    action::{Action, Facts, Lineage, Target, Tier},
     assess::{Assessor, Contents, Loss, Plan, Versions},
     call::{Call, Marks, Object, Permit, Request, Shape, Verdict},
     gate::Tracker,
@@ -178,6 +179,11 @@ impl Triage {
         self.lookout.assessor.displaced(path)
     }
 
+    /// Has undo count a staged file as the sandbox's work, once it has this name.
+    pub fn expect(&self, path: &Path, file: &Object) {
+        self.recorder.expect(path, file);
+    }
+
     /// Readies an allowed call for its release. The saving is done now and not when the call stopped, since the file may
     /// have changed while it waited.
     pub fn commit(&self, case: &Case) -> Result<()> {
@@ -195,6 +201,18 @@ impl Triage {
     pub fn lookup(&self, case: &Case) -> Option<Lookup> {
         let lookup = self.lookout.assessor.lookup(&case.request, &case.lineage);
         lookup.filter(|_| !case.is_resolved && !case.actions.is_empty())
+    }
+
+    pub fn names_of(&self, given: SocketAddr) -> Vec<Target> {
+        self.lookout.assessor.names_of(given)
+    }
+
+    pub fn opened(&self, given: SocketAddr) -> Option<syshold_proxy::Names> {
+        self.lookout.assessor.opened(given)
+    }
+
+    pub fn history(&self) -> Facts {
+        self.lookout.assessor.history()
     }
 
     pub fn begin_step(&self, command: String) {

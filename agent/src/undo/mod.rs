@@ -45,7 +45,7 @@ pub(crate) use {
     collect::collect_showing,
     diff::Comparison,
     disk::has_writer,
-    git::{History, Tips},
+    git::{Graph, History, Tips},
     plan::Scope,
     progress::Progress,
     reversal::Reversal,

@@ -57,6 +57,14 @@ pub fn claimed_git_dir(top: &Path) -> Option<PathBuf> {
     }
 }
 
+/// The directory that has the objects for a git that runs in `directory`, perhaps with `GIT_DIR`. Nothing vouches for it.
+pub fn objects_home(directory: &Path, git_dir: Option<&OsStr>) -> Option<PathBuf> {
+    let at = |top: &Path| claimed_git_dir(top).or_else(|| is_git_dir(top).then(|| top.to_owned()));
+    let named = git_dir.map(|named| directory.join(named)).map(|it| follow_pointer(&it, b"gitdir: ").unwrap_or(it));
+    let git_dir = named.or_else(|| directory.ancestors().find_map(at))?;
+    Some(follow_pointer(&git_dir.join("commondir"), b"").unwrap_or(git_dir))
+}
+
 pub fn is_git_dir(path: &Path) -> bool {
     path.join("objects").is_dir() && path.join("refs").is_dir() && path.join("HEAD").symlink_metadata().is_ok()
 }

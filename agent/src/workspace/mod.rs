@@ -32,7 +32,7 @@ use crate::{action::Facts, call::Object, text::Escaped};
 use ignores::{Epoch, Ignores};
 use index::{FirstIndex, Index};
 use layout::Layout;
-pub(crate) use layout::is_git_dir;
+pub(crate) use layout::{is_git_dir, objects_home};
 pub(crate) use objects::Format;
 pub use triggers::Triggers;
 

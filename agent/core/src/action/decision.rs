@@ -2,12 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Action, Decider, Facts, Kind, Lineage, Outcome, Ruling, Target, Tier};
+use super::{Action, Decider, Facts, Kind, Lineage, Outcome, Ruling, Target, Tier, target_fields};
 
 /// One action, with all that the policy saw of it, and what became of it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Decision<L = Lineage> {
     pub action: Kind,
+    #[serde(flatten, with = "target_fields")]
     pub target: Target,
     pub facts: Facts,
     pub tier: Tier,

@@ -62,10 +62,24 @@ bitflags::bitflags! {
         const KNOWN = 1 << 29;
         /// The listener is a UDP socket that binds a port.
         const UDP = 1 << 30;
+        /// A request that changes nothing: a `GET`, `HEAD` or `OPTIONS` with no body, a git fetch or a GraphQL query.
+        const READ_ONLY = 1 << 31;
+        /// Nothing proves that the ref keeps the commits that it has.
+        const FORCED = 1 << 32;
+        const DELETES_REF = 1 << 33;
+        /// A request's body, or a push's refs, had to be known and could not be.
+        const UNREAD = 1 << 34;
+        /// The request opens a WebSocket, whose messages are not judged.
+        const WEBSOCKET = 1 << 35;
+        /// The connection is to the user's own proxy, for a host that is not opened.
+        const PROXY = 1 << 36;
     }
 }
 
 impl Facts {
+    /// Each makes a request or a push another question than the same one without it.
+    pub const REQUEST_HAZARDS: Self = Self::FORCED.union(Self::DELETES_REF).union(Self::UNREAD).union(Self::WEBSOCKET);
+
     pub fn names(self) -> impl Iterator<Item = String> {
         self.iter_names().map(|(name, _)| name.to_ascii_lowercase().replace('_', "-"))
     }

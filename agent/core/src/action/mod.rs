@@ -2,6 +2,7 @@
 
 mod decision;
 mod facts;
+mod http;
 mod lineage;
 mod target;
 
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 pub use decision::{Decision, Judgement};
 pub use facts::Facts;
+pub use http::{Http, target_fields};
 pub use lineage::{Digest, Lineage, Program, Script};
 pub use target::Target;
 
@@ -36,6 +38,8 @@ pub enum Kind {
     Read,
     Connect,
     Listen,
+    Request,
+    Push,
 }
 
 /// How much stands between an action and its effect, least first.

@@ -3,10 +3,11 @@
 use std::{
     ffi::OsString,
     fmt,
-    net::SocketAddr,
+    net::{IpAddr, SocketAddr},
     path::{Path, PathBuf},
 };
 
+use super::Http;
 use crate::text::Escaped;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -16,9 +17,13 @@ pub enum Target {
     /// An address that no lookup led to. IPv4-mapped addresses are given as IPv4.
     Address(SocketAddr),
     /// A name that was looked up: lower case, punycode, no trailing dot.
-    Host { name: String, port: u16 },
+    Host {
+        name: String,
+        port: u16,
+    },
     /// An abstract unix socket, without the leading NUL.
     Abstract(OsString),
+    Http(Box<Http>),
 }
 
 impl Target {
@@ -28,9 +33,37 @@ impl Target {
             _ => None,
         }
     }
+
+    pub fn http(&self) -> Option<&Http> {
+        match self {
+            Self::Http(http) => Some(http),
+            _ => None,
+        }
+    }
+
+    /// Where a request goes. Any other target is its own.
+    pub fn server(&self) -> &Self {
+        self.http().map_or(self, |http| &http.server)
+    }
+
+    /// The target for a name or an address as a URL spells it.
+    pub fn at(host: &str, port: u16) -> Self {
+        match host.trim_matches(['[', ']']).parse::<IpAddr>() {
+            Ok(address) => Self::Address(SocketAddr::new(address.to_canonical(), port)),
+            Err(_) => Self::Host { name: host.trim_end_matches('.').to_ascii_lowercase(), port },
+        }
+    }
+
+    pub fn host_and_port(&self) -> Option<(String, u16)> {
+        match self.server() {
+            Self::Address(address) => Some((address.ip().to_string(), address.port())),
+            Self::Host { name, port } => Some((name.clone(), *port)),
+            _ => None,
+        }
+    }
 }
 
-/// The log's `target` field, safe to print.
+/// Safe to print. For all but a request, it is the log's `target` field.
 impl fmt::Display for Target {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -38,6 +71,7 @@ impl fmt::Display for Target {
             Self::Address(address) => address.fmt(formatter),
             Self::Host { name, port } => write!(formatter, "{}:{port}", Escaped::new(name)),
             Self::Abstract(name) => write!(formatter, "@{}", Escaped::new(name)),
+            Self::Http(http) => http.fmt(formatter),
         }
     }
 }
@@ -62,7 +96,7 @@ impl std::str::FromStr for Target {
 
 impl serde::Serialize for Target {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
+        serializer.collect_str(self.server())
     }
 }
 

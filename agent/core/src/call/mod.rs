@@ -14,7 +14,7 @@ use std::{
     sync::{Arc, mpsc::Sender},
 };
 
-use crate::action::Kind;
+use crate::action::{Action, Kind};
 pub use object::{Entry, Object};
 pub use verdict::{Marks, Permit, Place, Verdict};
 pub use watch::{Interpreter, Names, Pattern, Watch};
@@ -144,6 +144,16 @@ pub enum Call {
     Staged {
         file: Object,
     },
+    /// No system call, but something that the proxy would pass on.
+    Proxied(Proxied),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Proxied {
+    /// Requests and pushes, or a connection that a client asks of the user's own proxy.
+    pub actions: Vec<Action>,
+    /// The URL and the start of the body, or the commits. Safe to print.
+    pub details: Vec<String>,
 }
 
 #[derive(Clone, Debug)]

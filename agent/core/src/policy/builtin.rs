@@ -10,6 +10,7 @@ macro_rules! embed {
 pub const DEFAULT: &str = "default";
 /// What the name of an agent's profile starts with.
 pub const PROFILES: &str = "agents/";
+pub const PRESETS: &str = "presets/";
 
 const FILES: &[(&str, &str)] = embed![
     "default",
@@ -21,6 +22,7 @@ const FILES: &[(&str, &str)] = embed![
     "default/network",
     "default/tools",
     "default/outside",
+    "default/pushes",
     "tools/asdf",
     "tools/bun",
     "tools/ccache",
@@ -57,6 +59,10 @@ const FILES: &[(&str, &str)] = embed![
     "agents/aider",
     "agents/mini-swe-agent",
     "agents/autogpt",
+    "presets/github",
+    "presets/gitlab",
+    "presets/npm",
+    "presets/pypi",
 ];
 
 /// A built-in policy's name and text.
@@ -71,4 +77,8 @@ pub fn names() -> Vec<&'static str> {
 
 pub fn profiles() -> impl Iterator<Item = &'static str> {
     FILES.iter().filter_map(|(name, _)| name.strip_prefix(PROFILES))
+}
+
+pub fn presets() -> impl Iterator<Item = &'static str> {
+    FILES.iter().filter_map(|(name, _)| name.strip_prefix(PRESETS))
 }

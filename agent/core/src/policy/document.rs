@@ -12,11 +12,11 @@ use super::{
     agent::Memory,
     diagnostic::Fault,
     pattern::{Glob, List, PathGlob, Ports, Root},
-    rule::Rule,
+    rule::{REQUESTS, Rule},
     settings::Api,
     value::{Amount, Count, Cpus, Line, Size, Span, Timeout, Url, Variable},
 };
-use crate::action::{Backend, Tier};
+use crate::action::{Backend, Kind, Tier};
 
 /// The version of the format that this build reads and writes.
 pub const VERSION: i64 = 1;
@@ -196,6 +196,13 @@ impl Document {
             if rule.quiet && rule.tier != Tier::Deny {
                 let mend = "give it `tier = \"deny\"`, or take `quiet` out";
                 return Err(Fault::new(span, format!("rule `{id}` cannot be quiet"), mend));
+            }
+            if rule
+                .defers_to
+                .is_some_and(|kind| !REQUESTS.contains(&kind) || rule.holds() || rule.action.0 != [Kind::Exec])
+            {
+                let mend = "only a rule that allows `exec` can, to `request` or to `push`";
+                return Err(Fault::new(span, format!("rule `{id}` cannot defer so"), mend));
             }
             if let Some((problem, mend)) = rule.contradiction() {
                 return Err(Fault::new(span, format!("rule `{id}` {problem}, so it can never match"), mend));

@@ -7,7 +7,7 @@ use toml::{Table, Value};
 
 use super::{
     agent::{self, NO_PROFILE},
-    builtin,
+    builtin, requests,
     source::{Origin, Part, Reach, Source, Stack},
     trust::{self, WORKSPACE_POLICY},
 };
@@ -43,7 +43,13 @@ pub struct Layers {
 }
 
 impl Layers {
-    pub fn read(sources: &Sources, dirs: &Dirs, workspace: &Path, host_policy: &Path) -> Result<Self> {
+    pub fn read(
+        sources: &Sources,
+        presets: &[String],
+        dirs: &Dirs,
+        workspace: &Path,
+        host_policy: &Path,
+    ) -> Result<Self> {
         let mut layers: Self = Self::default();
         let named: Option<Source> = sources.file.as_deref().map(Source::named).transpose()?;
         let mut main: Stack<'_> = Stack::new(&dirs.home, Reach::Implied);
@@ -75,6 +81,8 @@ impl Layers {
         if let Some(name) = sources.profile.as_deref().filter(|name| *name != NO_PROFILE) {
             main.push_over_builtins(agent::profile(name)?)?;
         }
+        presets.iter().try_for_each(|name| main.push_over_builtins(requests::preset(name)?))?;
+        requests::defer_pushes(&mut main)?;
         for (source, base) in untrusted {
             layers.add_untrusted(source, base, &main, dirs)?;
         }
@@ -89,6 +97,7 @@ impl Layers {
     pub fn alone(name: &Path, dirs: &Dirs) -> Result<Self> {
         let mut main: Stack<'_> = Stack::new(&dirs.home, Reach::Implied);
         main.push(Source::named(name)?)?;
+        requests::defer_pushes(&mut main)?;
         Ok(Self { main: main.parts, ..Self::default() })
     }
 

@@ -12,14 +12,15 @@ use std::{
 use toml::Value;
 
 use super::{document::VERSION, rule::CHANGES, show::assignment};
-use crate::action::{Decider, Decision, Facts, Kind, Outcome, Program, Target, Tier};
+use crate::action::{Decider, Decision, Facts, Http, Kind, Outcome, Program, Target, Tier};
 
 /// These questions are about bytes. A rule names a path, so it would allow any other bytes there too.
 const ABOUT_CONTENT: Facts = Facts::PIN_CHANGED
     .union(Facts::LOGIN_CHANGED)
     .union(Facts::UNREADABLE)
     .union(Facts::UNIDENTIFIED)
-    .union(Facts::RUNS_PROGRAMS);
+    .union(Facts::RUNS_PROGRAMS)
+    .union(Facts::UNREAD);
 
 /// Programs that say nothing about the purpose of what they start.
 const GO_BETWEENS: [&str; 6] = ["sh", "dash", "bash", "zsh", "env", "xargs"];
@@ -34,6 +35,8 @@ struct Shape {
     /// `path` or `host`.
     key: &'static str,
     port: Option<u16>,
+    /// The keys that only a request or a push has.
+    http: Vec<(&'static str, String)>,
     program: String,
     args: Option<String>,
     via: Option<String>,
@@ -75,8 +78,11 @@ pub fn rule_for(
 ) -> Result<String, &'static str> {
     let Some((unit, writes)) = unit else {
         // A yes to a name holds for the address that it turns out to have, and so must the rule.
-        let nearby =
-            if let Target::Host { .. } = question.target { Facts::LOOPBACK | Facts::PRIVATE } else { Facts::empty() };
+        let nearby = if let (Kind::Connect, Target::Host { .. }) = (question.action, &question.target) {
+            Facts::LOOPBACK | Facts::PRIVATE
+        } else {
+            Facts::empty()
+        };
         let (shape, target) = draft(&Decision { facts: question.facts | nearby, ..question.clone() }, None, home)?;
         return Ok(shape.write(name(&shape.write(String::new(), [target.clone()].into())), [target].into()));
     };
@@ -101,11 +107,11 @@ fn draft(question: &Decision, workspace: Option<&Path>, home: &Path) -> Result<(
     if question.action == Kind::Exec && (actor.argv_cut || actor.argv.is_empty()) {
         return Err("its arguments were cut short");
     }
-    let (key, target, port): (&str, String, Option<u16>) = match &question.target {
+    let (key, target, port): (&str, String, Option<u16>) = match question.target.server() {
         Target::Path(path) => ("path", quote_path(path, workspace, home), None),
         Target::Address(address) => ("host", address.ip().to_string(), Some(address.port())),
         Target::Host { name, port } if is_plain_host(name) => ("host", name.clone(), Some(*port)),
-        Target::Host { .. } => return Err("this is no host name"),
+        Target::Host { .. } | Target::Http(_) => return Err("this is no host name"),
         Target::Abstract(name) => ("host", format!("@{}", quote(name)), None),
     };
     let is_purposeful = |program: &&Program| !GO_BETWEENS.iter().any(|plain| name(program) == *plain);
@@ -113,6 +119,7 @@ fn draft(question: &Decision, workspace: Option<&Path>, home: &Path) -> Result<(
         action: question.action,
         key,
         port,
+        http: question.target.http().map_or(Vec::new(), http_keys),
         program: quote(name(actor)),
         args: (question.action == Kind::Exec && !question.facts.contains(Facts::OUTSIDE))
             .then(|| exact_arguments(actor)),
@@ -125,8 +132,19 @@ fn draft(question: &Decision, workspace: Option<&Path>, home: &Path) -> Result<(
             _ => "nobody has reviewed this",
         },
     };
-    let is_too_long: bool = shape.args.iter().chain([&target]).any(|pattern| pattern.len() > PATTERN_LIMIT);
+    let patterns = shape.args.iter().chain([&target]).chain(shape.http.iter().map(|(_, pattern)| pattern));
+    let is_too_long: bool = { patterns }.any(|pattern| pattern.len() > PATTERN_LIMIT);
     if is_too_long { Err("it is too long for a pattern") } else { Ok((shape, target)) }
+}
+
+fn http_keys(Http { method, path, reference, mutation, .. }: &Http) -> Vec<(&'static str, String)> {
+    let keys = [
+        ("method", reference.is_none().then_some(OsStr::new(method))),
+        ("url_path", Some(path.as_ref())),
+        ("ref", reference.as_deref()),
+        ("mutation", mutation.as_deref().map(OsStr::new)),
+    ];
+    keys.into_iter().filter_map(|(key, value)| Some((key, quote(value?)))).collect()
 }
 
 /// The facts that would make the same action another question.
@@ -136,6 +154,8 @@ fn hazards(question: &Decision) -> Facts {
             Facts::AFTER_SECRET | Facts::LOOPBACK | Facts::PRIVATE | Facts::LINK_LOCAL
         }
         (Kind::Connect, _) => Facts::AFTER_SECRET,
+        (Kind::Request, _) => Facts::AFTER_SECRET | Facts::WEBSOCKET,
+        (Kind::Push, _) => Facts::AFTER_SECRET | Facts::FORCED | Facts::DELETES_REF,
         (Kind::Script, _) => Facts::PIN_CHANGED | Facts::LOGIN_CHANGED | Facts::UNREADABLE,
         (Kind::Exec, _) => Facts::UNIDENTIFIED,
         (Kind::Read | Kind::Listen, _) => Facts::empty(),
@@ -146,11 +166,14 @@ fn hazards(question: &Decision) -> Facts {
 impl Shape {
     fn write(&self, id: String, targets: BTreeSet<String>) -> String {
         let tier: Tier = if CHANGES.contains(&self.action) { Tier::Keep } else { Tier::Allow };
-        let lines: [(&str, Option<Value>); 11] = [
+        let target: [(&str, Option<Value>); 4] = [
             ("id", Some(id.into())),
             ("action", Some(self.action.to_string().into())),
             (self.key, one_or_list(targets.into_iter().collect())),
             ("port", self.port.map(|port| i64::from(port).into())),
+        ];
+        let http = self.http.iter().map(|(key, pattern)| (*key, Some(pattern.clone().into())));
+        let rest: [(&str, Option<Value>); 7] = [
             ("program", Some(self.program.clone().into())),
             ("args", self.args.clone().map(Value::from)),
             ("via", self.via.clone().map(Value::from)),
@@ -159,7 +182,8 @@ impl Shape {
             ("tier", Some(tier.to_string().into())),
             ("reason", Some(self.reason.into())),
         ];
-        let body: String = lines.iter().filter_map(|(key, value)| Some(assignment(key, value.as_ref()?))).collect();
+        let lines = target.into_iter().chain(http).chain(rest);
+        let body: String = lines.filter_map(|(key, value)| Some(assignment(key, &value?))).collect();
         format!("\n[[rule]]\n{body}")
     }
 }

@@ -2,10 +2,7 @@
 //!
 //! Package managers have half a dozen formats between them. All that is wanted here is the URLs, so each is read as lines.
 
-use std::{
-    net::{IpAddr, SocketAddr},
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use super::{
     environment,
@@ -78,9 +75,6 @@ fn hosts_in(text: &str) -> impl Iterator<Item = Target> {
             Some((host, port)) if !port.ends_with(']') => (host, port.parse().ok()?),
             _ => (place, usual_port),
         };
-        Some(match host.trim_matches(['[', ']']).parse::<IpAddr>() {
-            Ok(address) => Target::Address(SocketAddr::new(address.to_canonical(), port)),
-            Err(_) => Target::Host { name: host.trim_end_matches('.').to_ascii_lowercase(), port },
-        })
+        Some(Target::at(host, port))
     })
 }

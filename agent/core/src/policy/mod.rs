@@ -17,6 +17,7 @@ mod merge;
 mod mirrors;
 mod outside;
 mod pattern;
+mod requests;
 mod rule;
 mod rules;
 mod settings;
@@ -40,7 +41,7 @@ pub use learn::learn;
 pub use pattern::{resolve_existing, resolve_parent};
 pub use rules::Match;
 pub use settings::{Api, Judge, Limits, Settings};
-pub use show::show;
+pub use show::{show, show_with};
 pub use starter::starter;
 pub use trust::{WORKSPACE_POLICY, distrust, trust};
 pub use value::fact;
@@ -73,11 +74,16 @@ pub struct Policy {
 impl Policy {
     /// Reads every layer.
     pub fn load(sources: &Sources, dirs: &Dirs, workspace: &Path) -> Result<Self> {
-        Self::load_in(sources, dirs, places(dirs, workspace)?, Path::new(HOST_POLICY))
+        Self::load_with(sources, &[], dirs, workspace)
     }
 
-    fn load_in(sources: &Sources, dirs: &Dirs, places: Places, host_policy: &Path) -> Result<Self> {
-        let layers: Layers = Layers::read(sources, dirs, &places.workspace, host_policy)?;
+    /// The same, with the presets that `--with` would name.
+    pub fn load_with(sources: &Sources, presets: &[String], dirs: &Dirs, workspace: &Path) -> Result<Self> {
+        Self::load_in(sources, presets, dirs, places(dirs, workspace)?, Path::new(HOST_POLICY))
+    }
+
+    fn load_in(sources: &Sources, presets: &[String], dirs: &Dirs, places: Places, host_policy: &Path) -> Result<Self> {
+        let layers: Layers = Layers::read(sources, presets, dirs, &places.workspace, host_policy)?;
         let mut policy: Self = Self::merge(layers, places);
         if sources.no_network {
             policy.deny_network();

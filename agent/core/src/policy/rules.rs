@@ -26,6 +26,21 @@ pub struct Layer {
     pub rules: Vec<Placed>,
 }
 
+impl Layer {
+    pub fn rules(&self) -> impl DoubleEndedIterator<Item = &Rule> + Clone {
+        self.rules.iter().map(|placed| &placed.rule)
+    }
+
+    fn opens(&self, question: &Question<'_>) -> bool {
+        self.rules().any(|rule| rule.opens_connection(question))
+    }
+
+    /// A layer that only tightens is not loosened by a host that another has opened.
+    fn put<'a>(&self, question: Question<'a>) -> Question<'a> {
+        Question { is_opened: question.is_opened && self.opens(&question), ..question }
+    }
+}
+
 #[derive(Debug)]
 pub struct Rules {
     /// The first layer matches every action. The others can only raise what it says.
@@ -57,13 +72,22 @@ pub fn unmatched_outside() -> Rule {
 
 impl Rules {
     pub fn decide(&self, action: &Action, answer: Option<IpAddr>, lineage: &Lineage) -> Ruling {
-        self.decisive(action, answer, lineage).map_or_else(|| unmatched().ruling(), Rule::ruling)
+        let ruling = self.decisive(action, answer, lineage).map_or_else(|| unmatched().ruling(), Rule::ruling);
+        // No model answers for what it cannot be shown.
+        let is_blind = ruling.tier == Tier::Judge && action.facts.contains(Facts::UNREAD);
+        if is_blind { Ruling { tier: Tier::Ask, ..ruling } } else { ruling }
+    }
+
+    pub fn opens(&self, connect: &Action) -> bool {
+        self.question(connect, None, &Lineage::default()).is_opened
     }
 
     pub fn decisive(&self, action: &Action, answer: Option<IpAddr>, lineage: &Lineage) -> Option<&Rule> {
         let question: Question<'_> = self.question(action, answer, lineage);
-        let last_matches = (self.layers.iter())
-            .filter_map(|layer| layer.rules.iter().map(|placed| &placed.rule).rfind(|rule| rule.matches(&question)));
+        let last_matches = self.layers.iter().filter_map(|layer| {
+            let question = layer.put(question);
+            layer.rules().rfind(|rule| rule.matches(&question))
+        });
         // Of equal tiers the earlier layer speaks, so an untrusted file cannot reword a question.
         last_matches.reduce(|best, rule| if rule.tier > best.tier { rule } else { best })
     }
@@ -71,10 +95,10 @@ impl Rules {
     /// Every rule that matches, in the order in which they are written.
     pub fn matches(&self, action: &Action, lineage: &Lineage) -> Vec<Match<'_>> {
         let question: Question<'_> = self.question(action, None, lineage);
-        let placed = self.layers.iter().flat_map(|layer| layer.rules.iter().map(|placed| (layer.name, placed)));
+        let placed = self.layers.iter().flat_map(|layer| layer.rules.iter().map(move |placed| (layer, placed)));
         placed
-            .filter(|(_, placed)| placed.rule.matches(&question))
-            .map(|(layer, placed)| Match { layer, place: &placed.place, ruling: placed.rule.ruling() })
+            .filter(|(layer, placed)| placed.rule.matches(&layer.put(question)))
+            .map(|(layer, placed)| Match { layer: layer.name, place: &placed.place, ruling: placed.rule.ruling() })
             .collect()
     }
 
@@ -88,14 +112,19 @@ impl Rules {
         })
     }
 
-    fn question<'a>(&'a self, action: &'a Action, answer: Option<IpAddr>, lineage: &'a Lineage) -> Question<'a> {
-        Question {
+    pub fn question<'a>(&'a self, action: &'a Action, answer: Option<IpAddr>, lineage: &'a Lineage) -> Question<'a> {
+        let question = Question {
             action,
             lineage,
             answer,
             mirrors: &self.mirrors,
             endpoints: &self.endpoints,
             guarded_ports: &self.guarded_ports,
-        }
+            is_opened: false,
+        };
+        // An address range opens addresses, and no name that leads there.
+        let may_open = action.kind == Kind::Connect && !action.facts.contains(Facts::PROXY);
+        let is_opened = may_open && self.layers[0].opens(&Question { answer: None, ..question });
+        Question { is_opened, ..question }
     }
 }

@@ -16,12 +16,16 @@ use crate::{state::Dirs, text::Escaped};
 const WIDTH: usize = 100;
 
 /// A rule's keys, in the order in which one reads it.
-const RULE_KEYS: [&str; 14] = [
+const RULE_KEYS: [&str; 19] = [
     "id",
     "action",
     "path",
     "host",
     "port",
+    "method",
+    "url_path",
+    "ref",
+    "mutation",
     "program",
     "args",
     "via",
@@ -30,6 +34,7 @@ const RULE_KEYS: [&str; 14] = [
     "after_secret",
     "tier",
     "quiet",
+    "defers_to",
     "reason",
 ];
 
@@ -55,7 +60,12 @@ const PATTERN_LISTS: [&str; 13] = [
 
 /// The user's own layer as TOML. The layers that are decided apart from it follow as comments.
 pub fn show(sources: &Sources, dirs: &Dirs, workspace: &Path) -> Result<String> {
-    Layers::read(sources, dirs, &workspace.canonicalize()?, Path::new(HOST_POLICY))?.show()
+    show_with(sources, &[], dirs, workspace)
+}
+
+/// The same, with the presets that `--with` would name.
+pub fn show_with(sources: &Sources, presets: &[String], dirs: &Dirs, workspace: &Path) -> Result<String> {
+    Layers::read(sources, presets, dirs, &workspace.canonicalize()?, Path::new(HOST_POLICY))?.show()
 }
 
 impl Layers {

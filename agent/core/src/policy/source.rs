@@ -198,6 +198,10 @@ impl<'a> Stack<'a> {
     /// Puts a built-in policy after the others and before the files that follow them, which may thus override it.
     pub fn push_over_builtins(&mut self, source: Source) -> Result<()> {
         let place: usize = self.parts.iter().rposition(|part| part.source.path().is_none()).map_or(0, |last| last + 1);
+        self.insert(place, source)
+    }
+
+    pub fn insert(&mut self, place: usize, source: Source) -> Result<()> {
         let end: usize = self.parts.len();
         self.push(source)?;
         self.parts[place..].rotate_left(end - place);

@@ -8,11 +8,11 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::Choice;
 use crate::{
-    action::{Action, Facts, Kind, Lineage, Program, Ruling, Target},
+    action::{Action, Facts, Http, Kind, Lineage, Program, Ruling, Target},
     assess::{Assessor, Barrier},
     call::{Actor, Call, CallId, Entry, ImageId, Object, Request, Shape},
     floor::Floor,
@@ -28,10 +28,13 @@ use crate::{
 #[command(after_help = "Examples:
   syshold policy explain delete notes.md
   syshold policy explain connect registry.npmjs.org:443 --by 'npm install'
-  syshold policy explain exec -- git push --force")]
+  syshold policy explain exec -- git push --force
+  syshold policy explain request DELETE https://api.github.com/repos/acme/shop --with github
+  syshold policy explain push https://github.com/acme/shop.git refs/heads/main --when forced")]
 pub struct Options {
     action: Kind,
-    /// A path, `host:port` or `@name`; for `exec`, a command and its arguments
+    /// A path, `host:port` or `@name`; for `exec`, a command and its arguments; for `request`, a method, a URL and
+    /// perhaps a GraphQL mutation; for `push`, a repository's URL and a ref
     #[arg(required = true)]
     target: Vec<OsString>,
     /// The command that acts. Repeat it for a lineage, outermost first
@@ -46,14 +49,25 @@ pub struct Options {
 
 impl Options {
     pub fn explain(self, dirs: &Dirs, workspace: &Path) -> Result<String> {
-        ensure!(self.action == Kind::Exec || self.target.len() == 1, "give one target");
-        let policy: Arc<Policy> = Arc::new(super::load(&self.choice.sources(), dirs, workspace)?);
+        let takes_several = matches!(self.action, Kind::Exec | Kind::Request | Kind::Push);
+        ensure!(takes_several || self.target.len() == 1, "give one target");
+        let policy: Arc<Policy> = Arc::new(super::load(&self.choice.sources(), &self.choice.with, dirs, workspace)?);
         let words = |command: &String| command.split_whitespace().map(OsString::from).collect();
         let exec: Option<Vec<OsString>> = (self.action == Kind::Exec).then(|| self.target.clone());
         let lineage: Lineage = Lineage(self.by.iter().map(words).chain(exec).filter_map(program).collect());
         let (target, facts): (Target, Facts) = match (self.action, lineage.actor()) {
             (Kind::Exec, Some(program)) => (Target::Path(program.exe.clone()), Facts::empty()),
             (Kind::Connect | Kind::Listen, _) => address(self.action, &self.target[0])?,
+            (kind @ (Kind::Request | Kind::Push), _) => {
+                let (http, facts) = request(kind, &self.target)?;
+                if !policy.opens(&http.server) {
+                    let server = &http.server;
+                    return Ok(format!(
+                        "{kind} {http}\nnot seen: no rule opens {server}, so only `connect` is decided\n"
+                    ));
+                }
+                (http.into(), facts)
+            }
             (kind, _) => {
                 let path: PathBuf = locate(kind, Path::new(&self.target[0]))?;
                 match survey(kind, &path, &lineage, &policy, dirs, workspace)? {
@@ -107,8 +121,26 @@ fn address(kind: Kind, text: &OsStr) -> Result<(Target, Facts)> {
             (Target::Host { name: name.trim_end_matches('.').to_ascii_lowercase(), port }, Facts::empty())
         }
         Target::Path(path) => (Target::Path(locate(kind, &path)?), Facts::UNIX),
-        name @ Target::Abstract(_) => (name, Facts::UNIX),
+        other => (other, Facts::UNIX),
     })
+}
+
+fn request(kind: Kind, words: &[OsString]) -> Result<(Http, Facts)> {
+    let words = Vec::from_iter(words.iter().map(|word| word.to_string_lossy()));
+    match (kind, words.as_slice()) {
+        (Kind::Push, [url, reference]) => {
+            let (http, _) =
+                syshold_proxy::describe("POST", &format!("{}{}", url.trim_end_matches('/'), Http::RECEIVE_PACK))?;
+            Ok((Http { reference: Some(reference.as_ref().into()), ..http }, Facts::empty()))
+        }
+        (Kind::Push, _) => bail!("give a repository's URL and a ref"),
+        (_, [method, url]) => syshold_proxy::describe(method, url),
+        (_, [method, url, mutation]) => Ok((
+            Http { mutation: Some(mutation.to_string()), ..syshold_proxy::describe(method, url)?.0 },
+            Facts::empty(),
+        )),
+        _ => bail!("give a method and a URL"),
+    }
 }
 
 /// The path as a gate would report it. An action on a name does not follow a last symlink.
@@ -143,7 +175,7 @@ fn survey(
     let routine: &str = "routine: it is disposable, so no rule is asked";
     Ok(match assessor.plan(&request, lineage, &|_| false) {
         Ok(plan) => plan.actions.first().map(|action| action.facts).ok_or(routine),
-        _ => anyhow::bail!("{} exists already; ask about `overwrite`", Escaped::new(path)),
+        _ => bail!("{} exists already; ask about `overwrite`", Escaped::new(path)),
     })
 }
 

@@ -19,6 +19,7 @@ use crate::{
 
 pub struct History {
     pub start: Start,
+    pub presets: Vec<String>,
     /// Where the log is, and perhaps the text of its scripts.
     pub directory: Option<PathBuf>,
     /// Each with its `seq`.
@@ -44,6 +45,7 @@ impl History {
         };
         let mut history: Self = Self {
             start,
+            presets: Vec::new(),
             directory: path.parent().map(Path::to_owned),
             decisions: Vec::new(),
             claims: Vec::new(),
@@ -70,6 +72,7 @@ impl History {
                     lineages.insert(exec.image, lineage);
                 }
                 Ok(Entry { seq, record: Record::Claim(claim), .. }) => history.claims.push((seq, claim)),
+                Ok(Entry { record: Record::With { presets }, .. }) => history.presets = presets,
                 Ok(_) => {}
                 Err(damage) => {
                     eprintln!("syshold: {damage}");

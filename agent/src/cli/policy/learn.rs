@@ -31,7 +31,7 @@ pub fn learn(log: Option<&Path>, dirs: &Dirs) -> Result<ExitCode> {
     file.write_all(draft.as_bytes())?;
     let sources: Sources =
         Sources { file: Some(file.path().to_owned()), profile: history.start.profile.clone(), ..Sources::default() };
-    let policy: Policy = super::load(&sources, dirs, &history.start.workspace)?;
+    let policy: Policy = super::load(&sources, &history.presets, dirs, &history.start.workspace)?;
     let tiers = questions.iter().map(|question| policy.decide(&question.to_action(), &question.lineage).tier);
     let spared: usize = tiers.filter(|tier| *tier < Tier::Judge).count();
     eprintln!("syshold: the draft spares {spared} of {} questions", questions.len());

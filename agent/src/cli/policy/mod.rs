@@ -69,6 +69,9 @@ pub struct Choice {
     /// A coding agent's profile
     #[arg(long, value_name = "NAME")]
     profile: Option<String>,
+    /// A preset, as for `run`
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    with: Vec<String>,
 }
 
 impl Choice {
@@ -88,8 +91,8 @@ impl Command {
             Self::Init => init(&workspace)?,
             Self::Policy(PolicyCommand::Check { file }) => check(file.as_deref(), &dirs, &workspace)?,
             Self::Policy(PolicyCommand::Show(choice)) => {
-                load(&choice.sources(), &dirs, &workspace)?;
-                policy::show(&choice.sources(), &dirs, &workspace)?
+                load(&choice.sources(), &choice.with, &dirs, &workspace)?;
+                policy::show_with(&choice.sources(), &choice.with, &dirs, &workspace)?
             }
             Self::Policy(PolicyCommand::Explain(options)) => options.explain(&dirs, &workspace)?,
             Self::Policy(PolicyCommand::Trust { revoke: false }) => {
@@ -107,8 +110,8 @@ impl Command {
 }
 
 /// Loads every layer, and says what was ignored.
-fn load(sources: &Sources, dirs: &Dirs, workspace: &Path) -> Result<Policy> {
-    let policy: Policy = Policy::load(sources, dirs, workspace)?;
+fn load(sources: &Sources, presets: &[String], dirs: &Dirs, workspace: &Path) -> Result<Policy> {
+    let policy: Policy = Policy::load_with(sources, presets, dirs, workspace)?;
     policy.warnings().iter().for_each(|warning| eprintln!("syshold: {warning}"));
     Ok(policy)
 }
@@ -116,7 +119,7 @@ fn load(sources: &Sources, dirs: &Dirs, workspace: &Path) -> Result<Policy> {
 fn check(file: Option<&Path>, dirs: &Dirs, workspace: &Path) -> Result<String> {
     match file {
         Some(file) => Policy::load_alone(file, dirs, workspace).map(|_| format!("{} is valid\n", Escaped::new(file))),
-        None => load(&Sources::default(), dirs, workspace).map(|_| "the policy here is valid\n".to_owned()),
+        None => load(&Sources::default(), &[], dirs, workspace).map(|_| "the policy here is valid\n".to_owned()),
     }
 }
 

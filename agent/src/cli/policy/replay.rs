@@ -16,7 +16,7 @@ use super::{
     retrial::{Judgements, Retrial},
 };
 use crate::{
-    action::{Action, Kind, Lineage, Ruling, Target, Tier},
+    action::{Action, Kind, Lineage, Ruling, Target, Tier, target_fields},
     audit::Judgement,
     judge::Case,
     policy::{Policy, Sources},
@@ -46,6 +46,7 @@ pub struct Options {
 struct Comparison {
     seq: u64,
     action: Kind,
+    #[serde(flatten, with = "target_fields")]
     target: Target,
     program: Option<String>,
     was: Said,
@@ -66,7 +67,8 @@ impl Options {
         let history: History = History::read(self.log.as_deref(), dirs)?;
         let mut sources: Sources = self.choice.sources();
         sources.profile = sources.profile.or(history.start.profile.clone());
-        let policy: Policy = super::load(&sources, dirs, &history.start.workspace)?;
+        let presets = if self.choice.with.is_empty() { &history.presets } else { &self.choice.with };
+        let policy: Policy = super::load(&sources, presets, dirs, &history.start.workspace)?;
         let retrial: Option<Retrial<'_>> =
             self.judge.then(|| Retrial::new(&history, &policy, self.times)).transpose()?;
 

@@ -31,7 +31,7 @@ fn describe(call: &Call) -> String {
         Call::Touch { file } => format!("touch {}", name(&file.path)),
         Call::Load(load) => format!("load {}", name(&load.file.path)),
         Call::Read { file } => format!("read {}", name(&file.path)),
-        Call::Connect { .. } | Call::Listen { .. } | Call::Outside(_) | Call::Staged { .. } => format!("{call:?}"),
+        _ => format!("{call:?}"),
     }
 }
 

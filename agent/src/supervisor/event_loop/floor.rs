@@ -9,7 +9,7 @@ use crate::{
     action::Decider,
     audit::{Record, Refusal},
     call::{Forbidden, Verdict},
-    gate::Captured,
+    gate::{Captured, Gate},
     supervisor::{
         REFUSAL,
         case::{Case, Finding},
@@ -36,7 +36,7 @@ impl Supervisor {
         let what = report::headline(case);
         let notice = self.refusals.admit(&what, false, Instant::now());
         let is_answer = matches!(finding.by, Decider::Person | Decider::Timeout);
-        let stderr = Captured::of_caller(&*self.gate, &case.request);
+        let stderr = Captured::of_caller(&self.gate, &case.request);
         self.tell(&what, report::refusal(case, finding), notice.is_printed || is_answer, stderr);
         self.gate.answer(case.id(), Verdict::Refuse(REFUSAL));
         if notice.is_recorded || is_answer { self.record(case, finding) } else { Ok(()) }

@@ -8,7 +8,8 @@ use crate::{
     action::{Decider, Outcome},
     assess::{Contents, Versions},
     call::{Call, CallId, Object, Permit, Request, Shape, Verdict},
-    gate, script,
+    gate::Gate,
+    script,
     script::Inspection,
     supervisor::{
         REFUSAL,
@@ -145,7 +146,7 @@ impl Supervisor {
                 next.filter(|next| next.actor.pid == case.request.actor.pid && !self.reporter.is_attended())
             {
                 let line = report::refusal(&case, &Finding::denied(Decider::Unattended));
-                gate::tell_caller(&*self.gate, next, &format!("syshold: {line}"));
+                self.gate.tell(next, &format!("syshold: {line}"));
             }
             self.decide(case)?;
         }
@@ -197,7 +198,7 @@ impl Supervisor {
             if is_denied {
                 drop(stage);
                 let line = format!("syshold: {}", report::refusal(case, finding));
-                behind.first().inspect(|request| gate::tell_caller(&*self.gate, request, &line));
+                behind.first().inspect(|request| self.gate.tell(request, &line));
             } else {
                 self.publish(stage, &contents)?;
             }
@@ -214,6 +215,7 @@ impl Supervisor {
     }
 
     fn publish(&mut self, mut stage: Stage, judged: &Contents) -> Result<()> {
+        stage.finished().inspect(|(file, _)| self.triage.expect(&stage.entry.path(), file));
         stage.publish(judged).or_else(|error| self.note_dropped(&stage, &error.to_string()))
     }
 

@@ -20,7 +20,7 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use super::{Boundary, Change, Limits, Summary, journal::Writer, store::Store};
+use super::{Boundary, Change, Limits, Summary, journal::Writer, state::Stamp, store::Store};
 use crate::{
     call::Object,
     state::{Dirs, SandboxId},
@@ -129,6 +129,13 @@ impl Recorder {
     pub(crate) fn record_partly(&self, changes: &[Change]) {
         if let Ok(recording) = self.recording() {
             recording.record_partly(changes);
+        }
+    }
+
+    /// The supervisor is about to give a file that the sandbox wrote this name. To a gate that is an outsider's work.
+    pub(crate) fn expect(&self, path: &Path, file: &Object) {
+        if let Some(span) = lock(&self.book).spans.get_mut(path) {
+            span.arriving = Stamp::of(Some(file)).ok().flatten();
         }
     }
 

@@ -31,12 +31,14 @@ pub enum Host {
     Mirrors,
     /// `$endpoints`: the servers that the user's own configuration of an agent names.
     Endpoints,
+    /// `$opened`: a connection that is opened, so that each of its requests is judged.
+    Opened,
 }
 
 impl Host {
     pub fn matches(&self, question: &Question<'_>, doubt: Doubt) -> bool {
         let wildcard_covers: bool = doubt == Doubt::Matches || !question.action.facts.intersects(NEARBY);
-        let target: &Target = &question.action.target;
+        let target: &Target = question.action.target.server();
         match (self, target) {
             (Self::Any, Target::Host { .. } | Target::Address(_)) => wildcard_covers,
             (Self::Name(glob), Target::Host { name, .. }) => {
@@ -51,6 +53,7 @@ impl Host {
             (Self::Abstract(glob), Target::Abstract(name)) => glob.matches(name),
             (Self::Mirrors, _) => question.mirrors.contains(target),
             (Self::Endpoints, _) => question.endpoints.contains(target),
+            (Self::Opened, _) => question.is_opened,
             _ => false,
         }
     }
@@ -68,6 +71,7 @@ impl FromStr for Host {
             "*" => Ok(Self::Any),
             "$mirrors" => Ok(Self::Mirrors),
             "$endpoints" => Ok(Self::Endpoints),
+            "$opened" => Ok(Self::Opened),
             _ if text.starts_with('@') => Ok(Self::Abstract(text[1..].parse()?)),
             _ if text.starts_with('/') => bail!("this is a path; name a unix socket with `path`"),
             _ if text.contains("://") => bail!("this is a URL; write the host's name alone"),

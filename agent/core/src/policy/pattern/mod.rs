@@ -7,12 +7,14 @@ mod glob;
 mod host;
 mod list;
 mod path;
+mod url;
 
 pub use command::{Arguments, Command, own_arguments};
 pub use glob::Glob;
 pub use host::{Host, Ports};
 pub use list::{List, Many};
 pub use path::{PathGlob, Places, Root, resolve_existing, resolve_parent};
+pub use url::{Method, Reference, UrlPath};
 
 /// How to read a case that a pattern cannot settle, such as arguments that were cut short.
 ///

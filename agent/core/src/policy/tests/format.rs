@@ -11,7 +11,7 @@ use crate::{
 const V1: &str = include_str!("../fixtures/v1.toml");
 
 fn shown(site: &Site, sources: &Sources) -> String {
-    Layers::read(sources, &site.dirs, &site.workspace, &site.root.join("host.toml")).unwrap().show().unwrap()
+    Layers::read(sources, &[], &site.dirs, &site.workspace, &site.root.join("host.toml")).unwrap().show().unwrap()
 }
 
 #[track_caller]

@@ -7,6 +7,7 @@ mod format;
 mod layers;
 mod learn;
 mod matchers;
+mod requests;
 mod tools;
 
 use std::{
@@ -23,7 +24,7 @@ use tempfile::TempDir;
 
 use super::{Places, Policy, Sources};
 use crate::{
-    action::{Action, Facts, Kind, Lineage, Program, Target},
+    action::{Action, Facts, Http, Kind, Lineage, Program, Target},
     state::Dirs,
 };
 
@@ -68,6 +69,7 @@ impl Site {
         let (home, workspace, variables) = (self.dirs.home.clone(), self.workspace.clone(), self.variables.clone());
         Policy::load_in(
             sources,
+            &[],
             &self.dirs,
             Places { home, workspace, variables, annexes: Default::default() },
             &self.root.join("host.toml"),
@@ -83,12 +85,23 @@ impl Site {
         self.load_from(&Sources { file: Some(name.into()), ..Sources::default() })
     }
 
-    /// Reads `KIND TARGET FACT... [by COMMAND [> COMMAND]...]`. A path may start from the workspace or from `~`.
+    /// Reads `KIND TARGET FACT... [by COMMAND [> COMMAND]...]`. A path may start from the workspace or from `~`. The
+    /// target of a request is `METHOD HOST:PORT/PATH`, and `#NAME` after it is a ref or a mutation.
     pub fn case(&self, text: &str) -> (Action, Lineage) {
         let (action, commands) = text.split_once(" by ").unwrap_or((text, "tool"));
-        let words: Vec<&str> = action.split_whitespace().collect();
+        let mut words: Vec<&str> = action.split_whitespace().collect();
+        let http = words.get(2).and_then(|url| url.split_at_checked(url.find('/')?)).map(|(server, path)| {
+            let (path, name) = path.split_once('#').map_or((path, None), |(path, name)| (path, Some(name)));
+            let http = Http::new(server.parse().unwrap(), words[1], path);
+            if words[0] == "push" {
+                Http { reference: name.map(Into::into), ..http }
+            } else {
+                Http { mutation: name.map(Into::into), ..http }
+            }
+        });
+        http.as_ref().inspect(|_| _ = words.remove(2));
         let path = words[1].strip_prefix("~/").map_or(self.workspace.join(words[1]), |rest| self.dirs.home.join(rest));
-        let target = words[1].parse().unwrap_or(Target::Path(path));
+        let target = http.map_or_else(|| words[1].parse().unwrap_or(Target::Path(path)), Target::from);
         let facts = words[2..].iter().map(|name| Facts::named(name).expect(name)).collect();
         (Action { kind: Kind::from_str(words[0], false).unwrap(), target, facts }, lineage(commands))
     }
