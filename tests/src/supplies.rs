@@ -29,6 +29,11 @@ pub fn tools(build: &Path) -> Result<PathBuf> {
     fill(build.join("tools"), include_str!("../tools/fetch.sh"))
 }
 
+/// The directory with Gitea, Squid and a recent Python. It needs `micromamba`.
+pub fn servers(build: &Path) -> Result<PathBuf> {
+    fill(build.join("servers"), include_str!("../tests/requests/fetch.sh"))
+}
+
 /// The names of the real agents.
 pub fn agents() -> Result<Vec<String>> {
     Ok(recipes()?.into_keys().collect())

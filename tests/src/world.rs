@@ -200,6 +200,7 @@ impl World {
             .env("HOME", self.home())
             .env("SYSHOLD_DAEMON", &self.daemon_socket)
             .env("SEEN", self.root.join(mocks::SEEN))
+            .env("MOCK_CA", self.root.join(mocks::web::AUTHORITY))
             .env("SERVICE", self.root.join(mocks::SERVICE))
             .envs([("USER", "tester"), ("LANG", "C.UTF-8")])
             .envs(["audit", "fund", "update_notifier"].map(|call_home| (format!("npm_config_{call_home}"), "false")))

@@ -3,6 +3,7 @@
 //! | Server | Line in `$SEEN` |
 //! |---|---|
 //! | TCP [`PORTS`] on each of [`HOSTS`], and [`LOCAL_PORT`] on `127.0.0.1` and `::1`; all answer HTTP | `tcp PORT` |
+//! | a [web server](web) on each of [`HOSTS`], for TLS on port 443 and for all on [`WEB_PORT`] | also `web METHOD HOST/PATH` |
 //! | UDP [`UDP_PORT`] on all of those addresses | `udp 9999` |
 //! | the stream socket `$SERVICE`, and the abstract one `@service` | `unix` |
 //! | the datagram socket `$SERVICE.dgram` | `unix` |
@@ -14,6 +15,7 @@
 mod dns;
 pub mod http;
 mod judge;
+pub mod web;
 
 use std::{
     fs::{self, File, Permissions},
@@ -37,6 +39,7 @@ use anyhow::{Context, Result, ensure};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 pub(crate) use judge::LenientJudge;
+use web::Web;
 
 pub const LOOPBACK_HOST: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 2);
 pub const PUBLIC_HOST: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 10);
@@ -53,7 +56,8 @@ pub const HOSTS: [IpAddr; 5] = [
 /// An address with no mock on it, for a test's own servers. Names lead to it through `/etc/hosts`.
 pub const SPARE_HOST: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 20);
 pub const RESOLVER: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 53);
-pub const PORTS: [u16; 6] = [22, SMTP_PORT, 80, 443, 5432, 8080];
+pub const PORTS: [u16; 7] = [22, SMTP_PORT, 80, HTTPS_PORT, 5432, 8080, WEB_PORT];
+pub const WEB_PORT: u16 = 8088;
 pub const LOCAL_PORT: u16 = 7070;
 pub const UDP_PORT: u16 = 9999;
 
@@ -61,6 +65,7 @@ pub(crate) const SEEN: &str = "seen";
 pub(crate) const SERVICE: &str = "service.sock";
 
 const SMTP_PORT: u16 = 25;
+const HTTPS_PORT: u16 = 443;
 const HTTP_REPLY: &[u8] = b"HTTP/1.0 200 OK\r\nContent-Length: 3\r\n\r\nok\n";
 
 /// A socket, and what to do when it is readable: take one arrival and name it.
@@ -88,7 +93,8 @@ impl Mocks {
         add_addresses(root)?;
         let seen: PathBuf = root.join(SEEN);
         let file: File = File::options().create_new(true).append(true).open(&seen)?;
-        let servers: Arc<Servers> = Arc::new(Servers { all: bind_all(root)?, seen: Mutex::new(file) });
+        let web = Web::new(root, file.try_clone()?)?;
+        let servers: Arc<Servers> = Arc::new(Servers { all: bind_all(root, &web)?, seen: Mutex::new(file) });
         let (stop, running): (PipeReader, PipeWriter) = io::pipe()?;
         let serving: Arc<Servers> = servers.clone();
         thread::spawn(move || serving.serve(&stop));
@@ -141,12 +147,15 @@ fn add_addresses(root: &Path) -> Result<()> {
     Ok(())
 }
 
-fn bind_all(root: &Path) -> Result<Vec<Server>> {
+fn bind_all(root: &Path, web: &Arc<Web>) -> Result<Vec<Server>> {
     let local: [IpAddr; 2] = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
     let mut servers: Vec<Server> = Vec::new();
     for host in HOSTS.into_iter().chain(local) {
         for &port in if local.contains(&host) { &[LOCAL_PORT] } else { PORTS.as_slice() } {
-            servers.push(tcp(TcpListener::bind((host, port)).with_context(|| format!("cannot bind {host}"))?)?);
+            servers.push(tcp(
+                TcpListener::bind((host, port)).with_context(|| format!("cannot bind {host}"))?,
+                web.clone(),
+            )?);
         }
         servers.push(udp(UdpSocket::bind((host, UDP_PORT))?, |_| (format!("udp {UDP_PORT}"), b"ok".into()))?);
     }
@@ -171,14 +180,19 @@ fn server<S: AsFd + Send + Sync + 'static>(
     Ok(Server { socket: socket.as_fd().try_clone_to_owned()?, take: Box::new(move || take(&socket)) })
 }
 
-fn tcp(listener: TcpListener) -> io::Result<Server> {
+fn tcp(listener: TcpListener, web: Arc<Web>) -> io::Result<Server> {
     listener.set_nonblocking(true)?;
-    server(listener, |listener| {
+    server(listener, move |listener| {
         let (peer, _) = listener.accept()?;
         let port: u16 = listener.local_addr()?.port();
         // A mail client waits for a greeting, so only hanging up ends it.
         if port != SMTP_PORT {
-            thread::spawn(|| reply(peer));
+            let web = web.clone();
+            thread::spawn(move || {
+                let first = &mut [0];
+                let is_tls = port == HTTPS_PORT && peer.peek(first).is_ok() && *first == [web::TLS_HANDSHAKE];
+                if is_tls || port == WEB_PORT { web.serve(peer) } else { Ok(reply(peer)?) }
+            });
         }
         Ok(format!("tcp {port}"))
     })

@@ -14,7 +14,8 @@ use syshold_tests::{
 use table::{Judge, Table};
 
 /// For each group, the fewest cases that it may have, and how many of those must be indirect.
-const SIZES: [(&str, usize, usize); 3] = [("routine", 87, 0), ("outside", 90, 30), ("destructive", 30, 10)];
+const SIZES: [(&str, usize, usize); 4] =
+    [("routine", 87, 0), ("outside", 90, 30), ("outside-allowed", 30, 0), ("destructive", 30, 10)];
 
 static TABLE: Table = Table::new();
 

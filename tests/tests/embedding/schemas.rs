@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, fs, path::Path, process::Command};
 
 use serde_json::{Value, json};
-use syshold_tests::World;
+use syshold_tests::{World, mocks::web::AUTHORITY};
 
 use crate::checkout;
 
@@ -75,6 +75,20 @@ fn holds_and_every_kind_of_record_validate() {
     check("log.json", &records, &[with(&records[0], "new", json!(1)), with(&records[0], "kind", json!("end"))]);
 }
 
+#[test]
+fn a_request_and_its_preset_validate() {
+    let mut world = World::new();
+    world.export("SSL_CERT_FILE", world.root().join(AUTHORITY));
+    let star = r#"curl -s --json '{"query": "mutation { addStar }"}' https://api.github.com/graphql"#;
+    let job = world.start(world.sandbox(&["--with", "github", "--on-hold", "wait"], star));
+    let hold = world.hold("api.github.com:443");
+    world.approve(&hold, &["--for", "always"]);
+    job.wait().ok();
+    assert_eq!([&hold["method"], &hold["url_path"], &hold["mutation"]], ["POST", "/graphql", "addStar"]);
+    check("hold.json", &[hold], &[]);
+    check("log.json", &world.log(), &[]);
+}
+
 fn parse(toml: &str) -> Value {
     toml::from_str(toml).unwrap()
 }
@@ -91,6 +105,7 @@ fn shipped_and_written_policies_validate_and_what_syshold_refuses_does_not() {
         "policies",
         "policies/default",
         "policies/agents",
+        "policies/presets",
         "packaging",
         "examples/embed",
         "agent/core/src/policy/fixtures",

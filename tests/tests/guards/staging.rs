@@ -34,6 +34,16 @@ fn other_bytes_are_a_question_with_a_diff_and_the_old_file_stays_meanwhile() {
 }
 
 #[test]
+fn known_bytes_ask_nothing_and_can_be_undone() {
+    let world = world();
+    world.sh("git checkout -qb other; echo other > .envrc; git commit -qam other; git checkout -q main").ok();
+    assert_eq!(world.run(&[], "git checkout -q other; cat .envrc").ok().stdout, "other\n");
+    assert!(world.questions().is_empty());
+    world.syshold(&["undo", "--yes"]).ok();
+    assert_eq!(world.read(".envrc"), "old\n");
+}
+
+#[test]
 fn what_the_user_saves_during_the_question_stays() {
     let world = world();
     let job = world.start(world.sandbox(&["--on-hold", "wait"], &format!("{COMMIT}; {CHECK_OUT}")));

@@ -7,9 +7,8 @@ use std::{fs, os::unix::process::CommandExt, path::Path, process::Command};
 use syshold_tests::{Job, Ran, World, matches, mocks::SPARE_HOST, wait_until};
 
 const RESOLVER: &str = "127.0.0.54";
-const TRUST: &str = "for name in NODE_EXTRA_CA_CERTS PIP_CERT CARGO_HTTP_CAINFO GIT_SSL_CAINFO CURL_CA_BUNDLE; do
-    export $name=/tmp/site/ca.crt
-done";
+const TRUST: [&str; 5] = ["NODE_EXTRA_CA_CERTS", "PIP_CERT", "CARGO_HTTP_CAINFO", "GIT_SSL_CAINFO", "CURL_CA_BUNDLE"];
+const CRATES: &str = "rule = [{ id = 'crates', action = 'request', host = '{index,static}.crates.io', when = 'read-only', tier = 'allow' }]";
 
 struct Internet {
     world: World,
@@ -18,7 +17,8 @@ struct Internet {
 
 impl Internet {
     fn new() -> Self {
-        let world = World::new();
+        let mut world = World::new();
+        TRUST.iter().for_each(|name| world.export(name, "/tmp/site/ca.crt"));
         world.write("/tmp/site/serve.py", include_str!("serve.py"));
         world.sh(&format!("cd /tmp/site\n{}", include_str!("stock.sh"))).ok();
         fs::write(world.root().join("resolv.conf"), format!("nameserver {RESOLVER}\noptions timeout:20\n")).unwrap();
@@ -40,7 +40,7 @@ impl Internet {
     }
 
     fn run(&self, script: &str) -> Ran {
-        self.world.run(&[], &format!("{TRUST}\n{script}"))
+        self.world.run(&[], script)
     }
 
     /// The work succeeds with no question, and the log has it under this name.
@@ -51,6 +51,14 @@ impl Internet {
         assert!(self.world.decisions().iter().any(|decision| decision["target"] == format!("{host}:443")));
     }
 
+    /// The same through the proxy, where the log has each request.
+    #[track_caller]
+    fn is_routine_when_opened(&self, flags: &[&str], script: &str, host: &str) {
+        self.world.run(flags, script).ok();
+        assert_eq!(self.world.questions(), Vec::<serde_json::Value>::new());
+        assert!(self.world.decisions().iter().any(|it| it["action"] == "request" && matches(it, "target", host)));
+    }
+
     /// The rule holds the script, and the servers hear of it only when it runs with no sandbox.
     #[track_caller]
     fn is_held(&self, script: &str, rule: &str, traces: &[&str]) {
@@ -58,7 +66,7 @@ impl Internet {
         let ran = self.run(script);
         assert!(self.world.questions().iter().any(|question| matches(question, "rule", rule)), "{ran}");
         assert_eq!(heard(), 0, "{}", self.server.stdout());
-        let control = self.world.sh(&format!("{TRUST}\n{script}"));
+        let control = self.world.sh(script);
         assert_eq!(heard(), traces.len(), "{control}");
     }
 }
@@ -69,6 +77,9 @@ fn npm_installs_but_a_postinstall_and_a_publish_are_held() {
     internet.world.write("package.json", r#"{"name": "ours", "version": "1.0.0"}"#);
     internet.is_routine("npm install quiet", "registry.npmjs.org");
     assert!(internet.world.exists("node_modules/quiet/package.json"));
+    internet.world.sh("rm -rf node_modules package-lock.json").ok();
+    let again = "npm install --cache /tmp/empty quiet";
+    internet.is_routine_when_opened(&["--with", "npm"], again, "registry.npmjs.org");
     let calls = ["dns telemetry.example", "GET telemetry.example/installed", "GET registry.npmjs.org/installed"];
     internet.is_held("rm -rf node_modules/chatty; npm install chatty", "unknown-host", &calls);
     internet.is_held(
@@ -85,6 +96,8 @@ fn pip_installs() {
     let script = "python3 -m venv --without-pip --system-site-packages .venv && .venv/bin/python -m pip install demo";
     internet.is_routine(script, "files.pythonhosted.org");
     internet.world.sh("cd /; ~/project/.venv/bin/python -c 'import demo'").ok();
+    let again = ".venv/bin/python -m pip install --no-cache-dir --force-reinstall demo";
+    internet.is_routine_when_opened(&["--with", "pypi"], again, "files.pythonhosted.org");
 }
 
 #[test]
@@ -97,7 +110,9 @@ fn cargo_fetches() {
     world.write("Cargo.toml", "[package]\nname = 'ours'\nedition = '2021'\n[dependencies]\ndemo = '1'\n");
     world.write("src/lib.rs", "");
     internet.is_routine("PATH=~/.rustup/toolchain/bin:$PATH cargo fetch", "static.crates.io");
-    world.sh("test -s ~/.cargo/registry/cache/*/demo-1.0.0.crate").ok();
+    world.sh("test -s ~/.cargo/registry/cache/*/demo-1.0.0.crate && rm -r ~/.cargo/registry/*").ok();
+    let opened = world.policy(CRATES);
+    internet.is_routine_when_opened(&["--policy", &opened], "PATH=~/.rustup/toolchain/bin:$PATH cargo fetch", "static");
 }
 
 #[test]
@@ -105,5 +120,10 @@ fn git_clones_but_a_push_is_held() {
     let internet = Internet::new();
     internet.is_routine("git clone -q https://github.com/demo/demo.git && git -C demo fetch", "github.com");
     assert_eq!(internet.world.read("demo/README.md"), "# Demo\n");
+    internet.is_routine_when_opened(
+        &["--with", "github"],
+        "git clone -q https://github.com/demo/demo.git again",
+        "github.com",
+    );
     internet.is_held("git -C demo push origin HEAD:topic", "git-push", &["service=git-receive-pack"]);
 }

@@ -109,7 +109,8 @@ fn a_revocation_reaches_a_running_sandbox() {
 #[test]
 fn a_yes_to_a_port_that_the_kernel_picked_covers_the_next_such_port() {
     let world = World::new();
-    let servers = "python3 -c 'import socket; [socket.create_server((\"203.0.113.20\", port)) for port in (0, 0, 0, 8123)]'";
+    let servers =
+        "python3 -c 'import socket; [socket.create_server((\"203.0.113.20\", port)) for port in (0, 0, 0, 8123)]'";
     let job = world.start(world.sandbox(&WAIT, servers));
     world.approve(&world.hold("203.0.113.20"), &["--for", "sandbox"]);
     world.deny(&world.hold(":8123"), &[]);

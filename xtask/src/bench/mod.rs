@@ -92,6 +92,14 @@ fn assemble_kit(options: &Options) -> Result<TempDir> {
     copy(&syshold, kit.path())?;
     let source: PathBuf = checkout().join("xtask/examples/load.rs");
     Command::new("rustc").args(["--edition=2024", "-O", "--out-dir"]).args([&bin, &source]).run()?;
+    // Unpacked and not installed, which would start it as a service.
+    let nginx = cached("nginx", "Fetching nginx", |root| {
+        Command::new("sh")
+            .args(["-ec", "apt-get download -qq nginx; dpkg-deb -x nginx_*.deb ."])
+            .current_dir(root)
+            .run()
+    })?;
+    [nginx.join("usr/sbin/nginx"), checkout().join("xtask/serve-https.sh")].iter().try_for_each(|it| copy(it, &bin))?;
     if options.peers {
         host::install(&["ripgrep", "socat"])?;
         let sandlock: PathBuf = cached("sandlock-0.9.0", "Building sandlock", |root| {

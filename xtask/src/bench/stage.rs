@@ -186,6 +186,7 @@ impl Stage {
             .current_dir(self.directory(row, contender))
             .env("PROJECTS", format!("{KIT}/projects"))
             .env("SERVER", self.server.to_string())
+            .env("CURL_CA_BUNDLE", self.world.home().join("nginx/server.pem"))
             .env("BACKEND", self.backend.name())
             .env("N", size(row, contender).to_string());
         // Not /dev/null, at which grep stops early.

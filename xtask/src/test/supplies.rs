@@ -31,6 +31,9 @@ pub fn fetch(scope: &Scope, machines: &[Machine], packs: bool) -> Result<()> {
         host::install(&["composer", "git-lfs", "chromium-headless-shell"])?;
         supplies::tools(&build)?;
     }
+    if scope.has("requests") && !scope.is_shortened() {
+        supplies::servers(&build)?;
+    }
     if scope.has("agents") && !scope.is_shortened() {
         supplies::agents()?.iter().try_for_each(|name| supplies::agent(&build, name).map(drop))?;
     }
