@@ -116,6 +116,10 @@ impl Launch {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("the sandbox was killed while it was being set up")]
+pub(crate) struct Killed;
+
 /// Our end of one keeper. When the last handle goes, so does the sandbox.
 #[derive(Debug)]
 struct Keeper {
@@ -173,17 +177,19 @@ impl Paused {
             Some(Report::Ready { pid, listener }) => {
                 // We fetch the listener, since sending it would be a call that waits for that very listener.
                 let pid: Pid = Pid::from_raw(pid);
-                let listener: Option<OwnedFd> =
-                    (listener >= 0).then(|| process::copy_descriptor(pid, listener)).transpose().context(
+                let listener = match (listener >= 0).then(|| process::copy_descriptor(pid, listener)).transpose() {
+                    Err(Errno::ESRCH) => bail!(Killed),
+                    taken => taken.context(
                         "cannot take the seccomp listener; that needs pidfd_getfd and a Yama ptrace_scope of 0 or 1",
-                    )?;
+                    )?,
+                };
                 Ok(Self { keeper, pid, listener })
             }
             Some(Report::Failed { step, errno: libc::EBUSY }) if step == Step::Traps as i32 => bail!(LISTENER_TAKEN),
             Some(Report::Failed { step, errno }) => {
                 Err(Errno::from_raw(errno)).context(format!("cannot {}", Step::DESCRIPTIONS[step as usize]))
             }
-            _ => bail!("the sandbox was killed while it was being set up"),
+            _ => bail!(Killed),
         }
     }
 

@@ -15,6 +15,7 @@ pub use cgroup::DelegatedCgroup;
 pub(crate) use copies::Copies;
 pub use files::Floor;
 pub(crate) use files::{Beyond, Standing};
+pub(crate) use launch::Killed;
 pub use launch::{Exit, Killer, Launch, Paused, Running};
 pub use orphans::children;
 pub(crate) use refusals::{Refusal, named_refusal};

@@ -17,7 +17,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use bytemuck::Zeroable;
 use syshold_abi::{Class, Filter};
 use syshold_daemon::wire::{Ending, Order, Pass, Start};
@@ -26,7 +26,7 @@ use syshold_sys::{bpf, notify::Listener};
 use super::{Gate, Sink, Started, Tracker};
 use crate::{
     call::{CallId, Event, Names, Pattern, Verdict, Watch},
-    floor::{Killer, Launch, Paused},
+    floor::{Killed, Killer, Launch, Paused},
 };
 pub use calls::Sighting;
 use finder::Finder;
@@ -69,6 +69,8 @@ impl Daemon {
 /// A host that lets us have no seccomp listener loses only the messages: the filter then refuses by itself.
 fn spawn(launch: &Launch, sink: &Sink) -> Result<Paused> {
     let named = launch.floor.is_watched().then(|| launch.spawn_naming(&listener::traps(&launch.floor)));
+    // That is no fault of the host's, and no reason to try again with less.
+    ensure!(!named.as_ref().is_some_and(|named| named.as_ref().is_err_and(anyhow::Error::is::<Killed>)), Killed);
     let Some(Ok(mut paused)) = named else {
         let note = |error: anyhow::Error| format!("refused system calls will not be named: {error:#}");
         let paused = launch.spawn(None)?;
