@@ -10,7 +10,7 @@ use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
     KeyPair, KeyUsagePurpose,
 };
-use rustls::{ServerConfig, pki_types::CertificateDer};
+use rustls::{CipherSuite, ServerConfig, pki_types::CertificateDer};
 use time::{Duration, OffsetDateTime};
 
 /// Under a wildcard, a sandbox chooses the names.
@@ -46,10 +46,14 @@ impl Authority {
         leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         let key = KeyPair::generate()?;
         let chain = vec![leaf.signed_by(&key, &self.issuer)?.into()];
-        let config = ServerConfig::builder_with_provider(crate::provider())
+        // These bytes never leave the host, so the quickest cipher serves.
+        let mut provider = crate::provider();
+        provider.cipher_suites.sort_by_key(|suite| suite.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
+        let mut config = ServerConfig::builder_with_provider(provider.into())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(chain, key.into())?;
+        config.ignore_client_order = true;
         if issued.len() == MOST_CACHED {
             issued.clear();
         }

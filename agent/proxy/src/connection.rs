@@ -34,6 +34,8 @@ const MOST_STREAMS: u32 = 128;
 /// In some protocols the server speaks first, and here it never will.
 const FIRST_BYTE_TIMEOUT: Duration = Duration::from_secs(30);
 const READ_BUFFER: usize = 32 * 1024;
+/// Each write wakes the client, so a download goes in few.
+const WRITE_BUFFER: usize = 512 * 1024;
 const NO_HTTP: &str = "it carries no sound HTTP; if this port is for another protocol, give the host's rules a `port`";
 
 pub async fn serve(session: Arc<Session>, stream: impl Stream, destination: Destination) {
@@ -94,10 +96,11 @@ async fn open_tls(session: &Arc<Session>, stream: impl Stream, names: Names, way
     // The client learns of a failure from the reply to its first request, where there is room for a reason.
     let failure = upstream.negotiate(offers.clone()).await.err();
     config.alpn_protocols = offers.into_iter().filter(|offer| (offer == H2) == upstream.is_h2).collect();
-    let was_used = match handshake.into_stream(Arc::new(config)).await {
-        Ok(stream) => serve_requests(Link::new(session, names, upstream, failure), stream).await?,
-        Err(_) => false,
-    };
+    let was_used =
+        match handshake.into_stream_with(Arc::new(config), |tls| tls.set_buffer_limit(Some(WRITE_BUFFER))).await {
+            Ok(stream) => serve_requests(Link::new(session, names, upstream, failure), stream).await?,
+            Err(_) => false,
+        };
     if !was_used {
         session.overseer.note_distrust(&server);
     }

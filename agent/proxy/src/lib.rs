@@ -100,6 +100,6 @@ impl Names {
 }
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, and the other provider takes minutes to build")]
-fn provider() -> Arc<rustls::crypto::CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
+fn provider() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
 }

@@ -52,7 +52,7 @@ impl Roots {
     }
 
     pub(crate) fn client(self) -> Result<ClientConfig> {
-        let (provider, mut store) = (crate::provider(), RootCertStore::empty());
+        let (provider, mut store) = (Arc::new(crate::provider()), RootCertStore::empty());
         store.add_parsable_certificates(self.0.iter().map(|root| CertificateDer::from(root.as_slice())));
         let chains = WebPkiServerVerifier::builder_with_provider(Arc::new(store), Arc::clone(&provider)).build();
         let chains =
@@ -142,7 +142,7 @@ mod tests {
         let (mut roots, mut store) = (Roots::default(), RootCertStore::empty());
         roots.add((good.pem() + &old.pem()).as_bytes());
         store.add_parsable_certificates([good.der().clone(), old.der().clone()]);
-        let chains = WebPkiServerVerifier::builder_with_provider(store.into(), crate::provider());
+        let chains = WebPkiServerVerifier::builder_with_provider(store.into(), crate::provider().into());
         let verifier = Verifier { chains: chains.build().unwrap(), roots };
         let accepted =
             [(&good, "a.test"), (&good, "b.test"), (&old, "a.test"), (&unknown, "a.test")].map(|(leaf, name)| {
