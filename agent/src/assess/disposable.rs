@@ -43,22 +43,39 @@ impl Proofs {
         workspace.was_ignored(directory, true) || self.is_marked(directory, workspace)
     }
 
+    /// A package manager is filling this directory, and leaves its mark only at the end.
+    pub fn expect_mark(&mut self, directory: &Path) {
+        if let Ok(found) = Object::at(directory, false)
+            && found.metadata.is_dir()
+            && (self.is_own)(found.handle.as_fd())
+        {
+            self.remember(&found);
+        }
+    }
+
     /// A mark that the sandbox could have put into an older directory does not count.
     fn is_marked(&mut self, directory: &Path, workspace: &Workspace) -> bool {
         let Ok(found) = Object::at(directory, false) else { return false };
-        let identity = (found.metadata.ino(), found.metadata.created().ok());
-        if self.marked.get(directory) == Some(&identity) {
+        if self.marked.get(directory) == Some(&identity(&found)) {
             return true;
         }
         let mut marks = MARKS.iter().filter_map(|name| found.pinned_path().join(name).symlink_metadata().ok());
         let is_marked = found.metadata.is_dir()
             && marks.any(|mark| mark.is_file() && (workspace.predates(&mark) || (self.is_own)(found.handle.as_fd())));
         if is_marked {
-            if self.marked.len() >= CACHE_LIMIT {
-                self.marked.clear();
-            }
-            self.marked.insert(directory.to_owned(), identity);
+            self.remember(&found);
         }
         is_marked
     }
+
+    fn remember(&mut self, directory: &Object) {
+        if self.marked.len() >= CACHE_LIMIT {
+            self.marked.clear();
+        }
+        self.marked.insert(directory.path.clone(), identity(directory));
+    }
+}
+
+fn identity(directory: &Object) -> (u64, Option<SystemTime>) {
+    (directory.metadata.ino(), directory.metadata.created().ok())
 }

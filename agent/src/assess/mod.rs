@@ -120,6 +120,10 @@ impl Assessor {
     /// A call that the kernel would refuse, or that is no longer what the gate saw, gets its verdict here:
     /// it is worth neither a question nor a record.
     pub(crate) fn plan(&self, request: &Request, lineage: &Lineage, is_own: IsOwn<'_>) -> Result<Plan, Verdict> {
+        if let (Call::Create { entry, .. }, true) = (&request.call, lineage.actor().is_some_and(install::is_installer))
+        {
+            self.sites.note_install(&entry.directory.path);
+        }
         let (inspector, originals) = (&self.inspector(lineage, is_own), &self.originals);
         let mover = Mover { inspector, originals, secrets: &self.secrets };
         let plan: Result<Plan, Errno> = match &request.call {

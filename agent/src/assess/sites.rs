@@ -112,6 +112,13 @@ impl Sites {
         })
     }
 
+    /// A package manager makes something in this directory.
+    pub fn note_install(&self, directory: &Path) {
+        if let Some(top) = directory.ancestors().filter(|it| it.ends_with("node_modules")).last() {
+            lock(&self.proofs).expect_mark(top);
+        }
+    }
+
     /// Whether no rule applies at this path: it is disposable, and the user's rules do not single it out.
     pub fn is_exempt(&self, path: &Path, facts: Facts) -> bool {
         facts.contains(Facts::DISPOSABLE) && !self.policy.protects(path)

@@ -68,6 +68,17 @@ fn a_mark_made_later_does_not_lose_what_was_moved_in() {
 }
 
 #[test]
+fn a_new_node_modules_is_disposable_from_the_start_only_for_a_package_manager() {
+    for (program, is_saved) in [("npm", false), ("fixtures", true)] {
+        let world = World::new();
+        world.write(program, "#!/bin/sh\necho content > lib/node_modules/index.js\n");
+        world.sh(&format!("chmod +x {program}; rm .gitignore; mkdir lib")).ok();
+        world.run(&[], &format!("mkdir lib/node_modules; ./{program}")).ok();
+        assert_eq!(world.syshold(&["diff"]).stdout.contains("+content"), is_saved, "{program}");
+    }
+}
+
+#[test]
 fn the_sandboxs_own_work_asks_if_it_cannot_be_saved() {
     let world = World::new();
     let policy = world.policy("[undo]\nmax_size = '1MiB'");
