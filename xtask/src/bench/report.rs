@@ -74,7 +74,7 @@ impl Report {
             let missed = if (value * 1000.0).round() > goal * 1000.0 { ", **missed**" } else { "" };
             Some(vec![title.clone(), format!("{value:.3}"), format!("{goal}{missed}")])
         };
-        table(&["Undo and memory", "seccomp", "Goal"], self.findings.iter().filter_map(line))
+        table(&["Gauge", "seccomp", "Goal"], self.findings.iter().filter_map(line))
     }
 
     fn memory(&self) -> Option<String> {
