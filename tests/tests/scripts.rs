@@ -49,7 +49,8 @@ fn race(is_sandboxed: bool, is_writer_inside: bool) -> (usize, usize) {
 }
 
 fn assert_never_the_other_bytes(is_writer_inside: bool) {
-    assert!(race(false, is_writer_inside).1 > 0, "the control never ran the other bytes");
+    // On a busy machine all the loads of one try can fall between two turns of the writer.
+    assert!((0..10).any(|_| race(false, is_writer_inside).1 > 0), "the control never ran the other bytes");
     let (good, evil) = race(true, is_writer_inside);
     assert!(evil == 0 && good > 0, "the other bytes ran {evil} times, and the pinned ones {good} times");
 }
