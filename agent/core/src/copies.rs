@@ -31,6 +31,8 @@ pub struct SettingsFile {
     pub is_withheld: bool,
     /// Where no gate can hand a copy over, this leads the tool to one.
     pub pointer: Option<Pointer>,
+    /// Lines that the copy has besides: those with a credential's placeholder.
+    pub appendix: String,
 }
 
 /// A variable that tells a tool where its settings are.
@@ -49,13 +51,14 @@ pub struct Pointer {
 impl SettingsFile {
     /// One that is copied as it is.
     pub fn whole(path: PathBuf) -> Self {
-        Self { named: path.clone(), path, hides_tokens: false, stand_in: None, is_withheld: false, pointer: None }
+        let (stand_in, pointer, appendix) = Default::default();
+        Self { named: path.clone(), path, hides_tokens: false, stand_in, is_withheld: false, pointer, appendix }
     }
 
     /// What the sandbox may see of the file as it is now.
     pub fn content(&self) -> io::Result<Vec<u8>> {
         let bytes = untrusted::read(&self.named, SIZE_LIMIT)?;
-        Ok(if self.hides_tokens { self.without_tokens(&bytes) } else { bytes })
+        Ok(if self.hides_tokens { [self.without_tokens(&bytes), self.appendix.clone().into()].concat() } else { bytes })
     }
 
     fn without_tokens(&self, bytes: &[u8]) -> Vec<u8> {

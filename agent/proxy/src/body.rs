@@ -46,6 +46,11 @@ impl Spool {
         self.rest.is_none()
     }
 
+    /// None unless all of it has been read.
+    pub fn copy(&self) -> Option<Self> {
+        self.is_whole().then(|| Self { read: self.read.clone(), trailers: self.trailers.clone(), ..Self::default() })
+    }
+
     /// Reads one more part, unless there is none or no room for it.
     pub async fn read_more(&mut self) -> hyper::Result<bool> {
         let Some(rest) = self.rest.as_mut().filter(|_| !self.is_full) else { return Ok(false) };

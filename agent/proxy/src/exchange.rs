@@ -5,14 +5,12 @@ use std::sync::{
     atomic::{AtomicBool, Ordering},
 };
 
-use http_body_util::Either;
 use hyper::{
     HeaderMap, Request, StatusCode,
     body::{Body, Incoming},
     header::{self, HeaderValue},
-    upgrade::{self, OnUpgrade},
+    upgrade,
 };
-use hyper_util::rt::TokioIo;
 use syshold_core::{
     action::{Action, Facts, Tier},
     call::Proxied,
@@ -21,13 +19,15 @@ use syshold_core::{
 use crate::{
     Names,
     body::Spool,
+    delivery::Delivery,
     graphql,
-    head::{self, Head},
+    head::Head,
     listener::Session,
     preview,
     push::{COMMANDS_LIMIT, Fault, History, Push},
-    refusal::{self, Refusal, Reply},
-    upstream::{Failure, Upstream},
+    refusal::{self, Refusal, Reply, Stop},
+    upstream::Upstream,
+    usage,
 };
 
 /// A client's connection, joined to its server's.
@@ -38,26 +38,6 @@ pub struct Link {
     /// Why no request can be sent, so that none is worth a question.
     failure: Option<Refusal>,
     pub was_used: AtomicBool,
-}
-
-/// Why a request goes no further.
-enum Stop {
-    /// The overseer has refused it, and has told the user.
-    Denied(Reply),
-    Refused(Refusal),
-    Broken(hyper::Error),
-}
-
-impl From<Refusal> for Stop {
-    fn from(refusal: Refusal) -> Self {
-        Self::Refused(refusal)
-    }
-}
-
-impl From<hyper::Error> for Stop {
-    fn from(error: hyper::Error) -> Self {
-        Self::Broken(error)
-    }
 }
 
 impl Link {
@@ -76,18 +56,20 @@ impl Link {
             self.judge(&head, &parts.headers, &mut body).await.map(|()| head)
         };
         let sent = match admitted.await {
-            Ok(head) => match self.upstream.send(&head, parts, body).await {
-                Ok(reply) => self.pass_back(reply.map(Either::Left), head.is_websocket.then_some(client_upgrade)),
-                Err(Failure::Refused(refusal)) => Err(refusal.into()),
-                Err(Failure::Broken(error)) => Err(error.into()),
-            },
+            Ok(head) => {
+                let Self { session, upstream, .. } = &*self;
+                Delivery { session, upstream, head: &head, is_metered: self.is_metered(&head) }
+                    .send(parts, body, client_upgrade)
+                    .await
+            }
             Err(stop) => {
                 tokio::spawn(body.discard());
                 Err(stop)
             }
         };
         let mut reply = match sent {
-            Ok(reply) | Err(Stop::Denied(reply)) => reply,
+            Ok(reply) => reply,
+            Err(Stop::Denied(reply)) => *reply,
             Err(Stop::Refused(refusal)) => {
                 let (overseer, server) = (&self.session.overseer, &self.names.opened[0]);
                 overseer.note(format!("{} (from {} to {server})", refusal.reason, overseer.program()));
@@ -100,6 +82,12 @@ impl Link {
         };
         *reply.version_mut() = version;
         Ok(reply)
+    }
+
+    fn is_metered(&self, head: &Head) -> bool {
+        (head.is_websocket || !head.is_safe())
+            && usage::is_billed(&head.last_segment())
+            && self.session.overseer.meters(&head.server)
     }
 
     async fn judge(&self, head: &Head, headers: &HeaderMap, body: &mut Spool) -> Result<(), Stop> {
@@ -116,6 +104,14 @@ impl Link {
             }
             _ => Vec::from_iter(head.actions(if is_safe { Facts::READ_ONLY } else { Facts::empty() }, None)),
         };
+        if self.is_metered(head) {
+            actions.iter_mut().for_each(|action| action.facts |= Facts::METERED);
+            if head.is_websocket {
+                // On this status, a client goes back to plain requests.
+                let refusal = Refusal::ambiguous("what a WebSocket spends cannot be counted");
+                return Err(Refusal { status: StatusCode::UPGRADE_REQUIRED, ..refusal }.into());
+            }
+        }
         let mut details = vec![preview::url(head, self.upstream.is_tls)];
         match self.session.overseer.screen(&actions) {
             Tier::Allow | Tier::Keep => return Ok(()),
@@ -128,7 +124,7 @@ impl Link {
                 details.extend(preview::body(headers, body.start(), body.is_whole()));
             }
         }
-        self.session.ask(Proxied { actions, details }).await.map_err(|refusal| Stop::Denied(refusal.reply()))
+        self.session.ask(Proxied { actions, details }).await.map_err(|refusal| Stop::Denied(refusal.reply().into()))
     }
 
     async fn judge_push(&self, head: &Head, push: Push, body: &mut Spool) -> Result<(), Stop> {
@@ -145,21 +141,7 @@ impl Link {
         std::mem::take(body).discard().await;
         let report = push.rejection(&refusal.reason);
         let report = report.map(|report| refusal::own("application/x-git-receive-pack-result", report.into()));
-        Err(Stop::Denied(report.unwrap_or_else(|| refusal.reply())))
-    }
-
-    fn pass_back(&self, mut reply: Reply, websocket: Option<OnUpgrade>) -> Result<Reply, Stop> {
-        let is_websocket = head::upgrades(reply.headers());
-        head::strip_hop_by_hop(reply.headers_mut());
-        // It would have the client try QUIC.
-        reply.headers_mut().remove(header::ALT_SVC);
-        if reply.status() == StatusCode::SWITCHING_PROTOCOLS {
-            let unasked = || Refusal::unreachable(format!("{} has switched to another protocol", self.names.opened[0]));
-            let client = websocket.filter(|_| is_websocket).ok_or_else(unasked)?;
-            head::ask_upgrade(reply.headers_mut());
-            self.session.splice(client, upgrade::on(&mut reply));
-        }
-        Ok(reply)
+        Err(Stop::Denied(report.unwrap_or_else(|| refusal.reply()).into()))
     }
 }
 
@@ -167,19 +149,6 @@ impl Session {
     pub async fn ask(&self, question: Proxied) -> Result<(), Refusal> {
         let verdict = self.overseer.ask(question, self.client).await;
         verdict.unwrap_or_else(|_| Err("the sandbox is ending".into())).map_err(Refusal::denied)
-    }
-
-    /// Copies bytes both ways, once both sides have left HTTP.
-    pub fn splice(self: &Arc<Self>, client: OnUpgrade, server: OnUpgrade) {
-        const BUFFER: usize = 64 * 1024;
-        let session = Arc::clone(self);
-        tokio::spawn(async move {
-            if let Ok((client, server)) = tokio::try_join!(client, server) {
-                let (client, server) = (&mut TokioIo::new(client), &mut TokioIo::new(server));
-                let _ = tokio::io::copy_bidirectional_with_sizes(client, server, BUFFER, BUFFER).await;
-            }
-            drop(session);
-        });
     }
 }
 

@@ -20,6 +20,7 @@ use crate::{
     exchange::Link,
     listener::Session,
     refusal::{Refusal, Reply},
+    reply::Relayed,
     upstream::{self, Stream, Upstream, Way},
 };
 
@@ -84,9 +85,9 @@ impl Forwarder {
         let mut proxy = upstream::handshake(upstream::dial(&self.hop).await?).await?;
         let mut reply = proxy.send_request(request.map(Spool::new)).await?;
         if is_tunnel && reply.status().is_success() || reply.status() == StatusCode::SWITCHING_PROTOCOLS {
-            self.session.splice(client, upgrade::on(&mut reply));
+            self.session.splice(client, upgrade::on(&mut reply), Default::default());
         }
-        Ok(reply.map(Either::Left))
+        Ok(reply.map(Relayed::whole).map(Either::Left))
     }
 }
 

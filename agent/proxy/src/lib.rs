@@ -12,6 +12,7 @@ mod body;
 mod chain;
 mod client;
 mod connection;
+mod delivery;
 mod exchange;
 mod forward;
 pub mod graphql;
@@ -20,14 +21,17 @@ mod listener;
 mod preview;
 pub mod push;
 mod refusal;
+mod reply;
 mod roots;
+mod secret;
 mod upstream;
+mod usage;
 
 use std::{net::SocketAddr, sync::Arc};
 
 use syshold_core::{
     action::{Action, Target, Tier},
-    call::Proxied,
+    call::{Proxied, Usage},
 };
 use tokio::sync::oneshot;
 
@@ -37,6 +41,7 @@ pub use client::Client;
 pub use head::describe;
 pub use listener::Proxy;
 pub use roots::Roots;
+pub use secret::Secret;
 
 /// Decides for one connection, and knows who made it. Only [`Self::history`] may block.
 pub trait Overseer: Send + Sync + 'static {
@@ -53,6 +58,14 @@ pub trait Overseer: Send + Sync + 'static {
 
     /// What the client's repository proves of each update.
     fn history(&self, updates: &[push::Update]) -> Vec<push::History>;
+
+    /// All of the sandbox's credentials, as this server is to see them.
+    fn secrets(&self, server: &Target) -> Vec<Arc<dyn Secret>>;
+
+    /// Whether this server is a model's, and there is a budget for it.
+    fn meters(&self, server: &Target) -> bool;
+
+    fn count(&self, usage: Usage);
 
     /// Tells the user. `message` is safe to print.
     fn note(&self, message: String);

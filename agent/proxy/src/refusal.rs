@@ -4,11 +4,33 @@ use bytes::Bytes;
 use http_body_util::{Either, Full};
 use hyper::{
     Response, StatusCode,
-    body::Incoming,
     header::{CONTENT_TYPE, HeaderValue},
 };
 
-pub type Reply = Response<Either<Incoming, Full<Bytes>>>;
+use crate::reply::Relayed;
+
+pub type Reply = Response<Either<Relayed, Full<Bytes>>>;
+
+/// Why a request goes no further.
+pub enum Stop {
+    /// The overseer has refused it, and has told the user.
+    Denied(Box<Reply>),
+    Refused(Refusal),
+    /// A connection broke. The client's own is to break too, so that it does what it would have done without us.
+    Broken(hyper::Error),
+}
+
+impl From<Refusal> for Stop {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+impl From<hyper::Error> for Stop {
+    fn from(error: hyper::Error) -> Self {
+        Self::Broken(error)
+    }
+}
 
 /// Why a request does not reach its server.
 #[derive(Clone, Debug)]

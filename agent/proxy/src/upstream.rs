@@ -23,7 +23,13 @@ use tokio::{
 };
 use tokio_rustls::TlsConnector;
 
-use crate::{body::Spool, chain::Hop, head::Head, listener::Shared, refusal::Refusal};
+use crate::{
+    body::Spool,
+    chain::Hop,
+    head::Head,
+    listener::Shared,
+    refusal::{Refusal, Stop},
+};
 
 pub const H2: &[u8] = b"h2";
 pub const H1: &[u8] = b"http/1.1";
@@ -60,12 +66,6 @@ enum Sender {
     H2(http2::SendRequest<Spool>),
 }
 
-pub enum Failure {
-    Refused(Refusal),
-    /// A connection broke. The client's own is to break too, so that it does what it would have done without us.
-    Broken(hyper::Error),
-}
-
 impl Upstream {
     pub fn new(shared: &Arc<Shared>, server: Target, way: Way, is_tls: bool, is_h2: bool) -> Self {
         Self { shared: Arc::clone(shared), server, way, is_tls, is_h2, sender: Mutex::default() }
@@ -79,10 +79,9 @@ impl Upstream {
         Ok(())
     }
 
-    pub async fn send(&self, head: &Head, mut parts: Parts, body: Spool) -> Result<Response<Incoming>, Failure> {
+    pub async fn send(&self, head: &Head, mut parts: Parts, body: Spool) -> Result<Response<Incoming>, Stop> {
         let relay = self.relay(head.is_websocket);
-        self.address(head, &mut parts, relay)
-            .map_err(|error| Failure::Refused(Refusal::ambiguous(error.to_string())))?;
+        self.address(head, &mut parts, relay).map_err(|error| Stop::Refused(Refusal::ambiguous(error.to_string())))?;
         let mut request = Request::from_parts(parts, body);
         // An idle connection to the user's proxy is no tunnel.
         let mut may_reuse = !head.is_websocket || self.relay(false).is_none();
@@ -93,7 +92,7 @@ impl Upstream {
                 Some(sender) if is_reused => sender,
                 slot => {
                     let offers = vec![if self.is_h2 { H2 } else { H1 }.to_vec()];
-                    slot.insert(self.connect(offers, head.is_websocket).await.map_err(Failure::Refused)?)
+                    slot.insert(self.connect(offers, head.is_websocket).await.map_err(Stop::Refused)?)
                 }
             };
             let reply = sender.send(request);
@@ -102,7 +101,7 @@ impl Upstream {
                 Ok(reply) => return Ok(reply),
                 Err(mut error) => match error.take_message().filter(|_| is_reused) {
                     Some(unsent) => (request, may_reuse) = (unsent, false),
-                    None => return Err(Failure::Broken(error.into_error())),
+                    None => return Err(Stop::Broken(error.into_error())),
                 },
             }
         }

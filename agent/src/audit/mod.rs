@@ -13,7 +13,7 @@ mod writer;
 use std::path::PathBuf;
 
 pub use reader::{Damage, Reader, Verified, read, verify};
-pub use record::{Claim, ClaimKind, End, Entry, Exec, Loaded, Record, Refusal, Start};
+pub use record::{Claim, ClaimKind, CredentialUse, End, Entry, Exec, Loaded, Record, Refusal, Start};
 pub use runs::{find, start};
 pub use syshold_core::action::{Decision, Judgement};
 pub use writer::{Log, is_being_written};

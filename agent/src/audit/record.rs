@@ -5,7 +5,7 @@ use std::{ffi::OsString, fmt, path::PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    action::{Backend, Decision, Digest, Lineage},
+    action::{Backend, Decision, Digest, Lineage, Target},
     text,
 };
 
@@ -34,6 +34,7 @@ pub enum Record<L = Lineage> {
     Decision(Decision<L>),
     Claim(Claim),
     Refusal(Refusal),
+    Credential(CredentialUse),
     /// This many reports of routine events were dropped.
     Gap {
         lost: u64,
@@ -96,6 +97,16 @@ pub struct Refusal {
     pub reason: String,
 }
 
+/// A request had a credential's placeholder.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CredentialUse {
+    pub name: String,
+    pub target: Target,
+    pub image: u64,
+    /// False if the placeholder went as it was.
+    pub sent: bool,
+}
+
 /// What an agent's hook says of the agent. It comes from inside the sandbox, so it may be false.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Claim {
@@ -138,6 +149,7 @@ impl<L> Record<L> {
             Self::Script(script) => Record::Script(script),
             Self::Claim(claim) => Record::Claim(claim),
             Self::Refusal(refusal) => Record::Refusal(refusal),
+            Self::Credential(used) => Record::Credential(used),
             Self::Gap { lost } => Record::Gap { lost },
             Self::Note { message } => Record::Note { message },
             Self::End(end) => Record::End(end),

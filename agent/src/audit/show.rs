@@ -33,6 +33,10 @@ fn describe(record: &Record) -> String {
         Record::Refusal(refusal) => {
             format!("refused  {} [{}]: {}", plain(&refusal.what), refusal.pid, plain(&refusal.reason))
         }
+        Record::Credential(used) => {
+            let what = if used.sent { "value" } else { "placeholder" };
+            format!("sent     the {what} of {} to {}", plain(&used.name), used.target)
+        }
         Record::Gap { lost } => format!("gap      {lost} routine events were not recorded"),
         Record::Note { message } => format!("note     {}", plain(message)),
         Record::End(end) => format!("end      status {}", end.status),
@@ -75,6 +79,7 @@ impl Tree {
             Record::Exec(exec) => (exec.parent, program(exec), Some(exec.image)),
             Record::Script(script) => (script.image, describe(record), None),
             Record::Decision(decision) => (decision.image, describe(record), None),
+            Record::Credential(used) => (used.image, describe(record), None),
             _ => (0, describe(record), None),
         };
         // The owner's own exec may have been lost in a gap.

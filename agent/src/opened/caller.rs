@@ -7,15 +7,15 @@ use std::{
 };
 
 use syshold_proxy::{
-    Client, Overseer,
+    Client, Overseer, Secret,
     push::{History, Update},
 };
 use tokio::sync::oneshot::{self, Receiver, Sender};
 
-use super::ancestry;
+use super::{ancestry, vault::Slot};
 use crate::{
     action::{Action, Facts, Kind, Lineage, Ruling, Target, Tier},
-    call::{Actor, Call, CallId, Event, ImageId, Proxied, Request, Verdict},
+    call::{Actor, Call, CallId, Event, ImageId, Proxied, Request, Usage, Verdict},
     gate::Sink,
     policy::Policy,
     state::Dirs,
@@ -26,7 +26,7 @@ use crate::{
 /// No gate's ids come this far.
 const FIRST_ID: u64 = 1 << 63;
 /// While so many wait for the log, further requests wait for the supervisor.
-const MOST_SCREENED: usize = 16 * 1024;
+const MOST_NEWS: usize = 16 * 1024;
 /// So many different notes are printed in a run.
 const MOST_NOTES: usize = 64;
 const MOST_TRUSTING: usize = 4096;
@@ -41,10 +41,20 @@ pub struct Origin {
     pub facts: Facts,
 }
 
-/// A request that has passed with no wait.
-pub struct Screened {
-    pub actor: Actor,
-    pub rulings: Vec<(Action, Ruling)>,
+/// What the proxy has done without waiting for the supervisor.
+pub enum News {
+    /// The policy has let a request pass.
+    Passed(Actor, Vec<(Action, Ruling)>),
+    /// A request had a credential's placeholder. `is_sent` says that the value went in its place.
+    Used {
+        name: String,
+        server: Target,
+        image: ImageId,
+        is_sent: bool,
+    },
+    Spent(Usage),
+    /// For the user and the agent. Safe to print.
+    Note(String),
 }
 
 pub struct Shared {
@@ -52,6 +62,7 @@ pub struct Shared {
     dirs: Dirs,
     history: Box<dyn Fn() -> Facts + Send + Sync>,
     sink: Sink,
+    slots: Vec<Slot>,
     state: Mutex<State>,
 }
 
@@ -60,8 +71,7 @@ struct State {
     calls: u64,
     is_closed: bool,
     waiting: HashMap<CallId, Waiting>,
-    screened: Vec<Screened>,
-    notes: Vec<String>,
+    news: Vec<News>,
     noted: HashSet<String>,
     /// The programs that have sent a request, and so accept our certificates.
     trusting: HashSet<ImageId>,
@@ -77,7 +87,14 @@ struct Waiting {
 
 impl Shared {
     pub fn new(policy: Arc<Policy>, dirs: Dirs, history: Box<dyn Fn() -> Facts + Send + Sync>, sink: Sink) -> Self {
-        Self { policy, dirs, history, sink, state: Mutex::default() }
+        Self {
+            slots: policy.credentials().iter().map(Slot::new).collect(),
+            policy,
+            dirs,
+            history,
+            sink,
+            state: Mutex::default(),
+        }
     }
 
     pub fn has_made(call: CallId) -> bool {
@@ -85,12 +102,16 @@ impl Shared {
         (FIRST_ID..FIRST_ID + FIRST_ID / 2).contains(&call.0)
     }
 
-    pub fn take_screened(&self) -> Vec<Screened> {
-        mem::take(&mut lock(&self.state).screened)
+    pub fn take_news(&self) -> Vec<News> {
+        mem::take(&mut lock(&self.state).news)
     }
 
-    pub fn take_notes(&self) -> Vec<String> {
-        mem::take(&mut lock(&self.state).notes)
+    fn note(&self, message: String) {
+        let State { news, noted, .. } = &mut *lock(&self.state);
+        if noted.len() < MOST_NOTES && noted.insert(message.clone()) {
+            let last = if noted.len() == MOST_NOTES { "; further notes on opened hosts are left out" } else { "" };
+            news.push(News::Note(message + last));
+        }
     }
 
     pub fn explain(&self, call: CallId, reason: String) {
@@ -174,10 +195,12 @@ impl Overseer for Caller {
             }
             state.trusting.insert(self.origin.actor.image);
         });
-        if state.is_closed || state.screened.len() >= MOST_SCREENED {
+        // Only the supervisor knows what is left of a budget.
+        let is_metered = actions.iter().any(|action| action.facts.contains(Facts::METERED));
+        if state.is_closed || is_metered || state.news.len() >= MOST_NEWS {
             return tier.max(Tier::Judge);
         }
-        state.screened.extend((tier < Tier::Judge).then_some(Screened { actor: self.origin.actor, rulings }));
+        state.news.extend((tier < Tier::Judge).then_some(News::Passed(self.origin.actor, rulings)));
         tier
     }
 
@@ -195,12 +218,25 @@ impl Overseer for Caller {
         })
     }
 
+    fn secrets(&self, server: &Target) -> Vec<Arc<dyn Secret>> {
+        let secret = |(slot, it): (usize, &Slot)| {
+            let is_bound = self.shared.policy.is_bound(&it.credential, server, self.origin.facts);
+            let (shared, server, image) = (Arc::clone(&self.shared), server.clone(), self.origin.actor.image);
+            Arc::new(Offered { shared, slot, server, image, is_bound }) as Arc<dyn Secret>
+        };
+        self.shared.slots.iter().enumerate().map(secret).collect()
+    }
+
+    fn meters(&self, server: &Target) -> bool {
+        self.shared.policy.agent_budget().is_set() && self.shared.policy.is_model(server)
+    }
+
+    fn count(&self, usage: Usage) {
+        lock(&self.shared.state).news.push(News::Spent(usage));
+    }
+
     fn note(&self, message: String) {
-        let State { notes, noted, .. } = &mut *lock(&self.shared.state);
-        if noted.len() < MOST_NOTES && noted.insert(message.clone()) {
-            let last = if noted.len() == MOST_NOTES { "; further notes on opened hosts are left out" } else { "" };
-            notes.push(message + last);
-        }
+        self.shared.note(message);
     }
 
     fn note_distrust(&self, server: &Target) {
@@ -212,5 +248,45 @@ impl Overseer for Caller {
                 self.program()
             ));
         }
+    }
+}
+
+/// A credential, in a request to one server.
+struct Offered {
+    shared: Arc<Shared>,
+    slot: usize,
+    server: Target,
+    image: ImageId,
+    is_bound: bool,
+}
+
+impl Secret for Offered {
+    fn placeholder(&self) -> &str {
+        &self.shared.slots[self.slot].credential.placeholder
+    }
+
+    fn known(&self) -> Option<Vec<u8>> {
+        self.shared.slots[self.slot].known().filter(|_| self.is_bound)
+    }
+
+    fn use_for(&self, is_tls: bool) -> Result<Option<Vec<u8>>, String> {
+        let (Self { shared, server, image, .. }, is_sent) = (self, self.is_bound && is_tls);
+        let (slot, name) = (&shared.slots[self.slot], &shared.slots[self.slot].credential.name);
+        let value = is_sent.then(|| slot.get(&shared.policy)).transpose()?;
+        if !is_sent {
+            let cause = if self.is_bound { "there is no TLS" } else { "that is not one of its hosts" };
+            shared.note(format!("{server} got the placeholder of {name} and not its value, since {cause}"));
+        }
+        lock(&shared.state).news.push(News::Used {
+            name: name.clone(),
+            server: server.clone(),
+            image: *image,
+            is_sent,
+        });
+        Ok(value)
+    }
+
+    fn renew(&self, was_refused: bool) -> bool {
+        self.known().is_some() && self.shared.slots[self.slot].renew(&self.shared.policy, was_refused)
     }
 }

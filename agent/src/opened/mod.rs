@@ -2,15 +2,18 @@
 
 mod ancestry;
 mod caller;
+mod helper;
 mod trust;
+mod vault;
 
 use std::{net::SocketAddr, os::fd::BorrowedFd, sync::Arc};
 
 use anyhow::{Context, Result};
 use syshold_proxy::{Chain, Destination, Proxy, Route};
 
-pub use caller::{Origin, Screened};
+pub use caller::{News, Origin};
 pub use trust::Trust;
+pub use vault::{put_placeholders, warnings};
 
 use self::caller::{Caller, Shared};
 use crate::{
@@ -83,14 +86,9 @@ impl Gates {
         Ok(proxy.expect(socket, given, Route { destination, overseer: Arc::new(Caller::new(origin, shared)) }))
     }
 
-    /// The requests that the policy has let pass since the last call, for the log.
-    pub fn take_screened(&self) -> Vec<Screened> {
-        self.opener.as_ref().map_or(Vec::new(), |opener| opener.shared.take_screened())
-    }
-
-    /// What the user and the agent should hear of, since the last call. The lines are safe to print.
-    pub fn take_notes(&self) -> Vec<String> {
-        self.opener.as_ref().map_or(Vec::new(), |opener| opener.shared.take_notes())
+    /// Since the last call, oldest first.
+    pub fn take_news(&self) -> Vec<News> {
+        self.opener.as_ref().map_or(Vec::new(), |opener| opener.shared.take_news())
     }
 
     /// Gives the reason that goes with a request's refusal.

@@ -2,7 +2,10 @@
 
 use std::{fmt, time::Duration};
 
-use crate::{person::Budget, policy::Limits};
+use crate::{
+    person::Budget,
+    policy::{AgentBudget, Limits},
+};
 
 /// The share of a limit at which the user is warned.
 const WARNING: f64 = 0.8;
@@ -15,6 +18,8 @@ pub enum Resource {
     Denials,
     JudgeTokens,
     JudgeUsd,
+    AgentTokens,
+    AgentUsd,
 }
 
 /// Its key in `[limits]`.
@@ -26,6 +31,8 @@ impl fmt::Display for Resource {
             Self::Denials => "denials",
             Self::JudgeTokens => "judge_tokens",
             Self::JudgeUsd => "judge_usd",
+            Self::AgentTokens => "agent_tokens",
+            Self::AgentUsd => "agent_usd",
         })
     }
 }
@@ -43,14 +50,16 @@ struct Meter {
 pub struct Budgets(Vec<Meter>);
 
 impl Budgets {
-    pub fn new(limits: &Limits) -> Self {
+    pub fn new(limits: &Limits, agent: &AgentBudget) -> Self {
         let count = |limit: Option<u64>| limit.map(|count| count as f64);
-        let allowances: [(Resource, Option<f64>); 5] = [
+        let allowances: [(Resource, Option<f64>); 7] = [
             (Resource::Time, limits.time.map(|time| time.as_secs_f64())),
             (Resource::Steps, count(limits.steps)),
             (Resource::Denials, count(limits.denials)),
             (Resource::JudgeTokens, count(limits.judge_tokens)),
             (Resource::JudgeUsd, limits.judge_usd),
+            (Resource::AgentTokens, count(agent.tokens)),
+            (Resource::AgentUsd, agent.usd),
         ];
         let meter = |resource, limit| Meter { resource, used: 0.0, allowance: limit, limit, has_warned: false };
         Self(allowances.into_iter().filter_map(|(resource, limit)| Some(meter(resource, limit?))).collect())
@@ -107,7 +116,7 @@ mod tests {
 
     #[test]
     fn a_limit_warns_once_and_can_be_extended() {
-        let mut budgets = Budgets::new(&Limits { steps: Some(5), ..Limits::default() });
+        let mut budgets = Budgets::new(&Limits { steps: Some(5), ..Limits::default() }, &AgentBudget::default());
         let warnings: Vec<_> = (0..5).map(|_| budgets.spend(Resource::Steps, 1.0)).collect();
         assert_eq!(warnings, [None, None, None, Some("80% of the limit `steps` (5) is used".into()), None]);
         assert!(budgets.is_spent(Resource::Steps) && !budgets.is_spent(Resource::Denials));

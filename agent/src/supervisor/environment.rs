@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, env, ffi::OsString};
 
 use anyhow::{Result, bail, ensure};
 
-use crate::{policy::Policy, text::Escaped};
+use crate::{opened, policy::Policy, text::Escaped};
 
 /// Holds the sandbox's id inside it.
 pub const SANDBOX: &str = "SYSHOLD_SANDBOX";
@@ -27,6 +27,7 @@ impl Environment {
             }
             environment.set(env::var_os(name).map(|value| (name.clone(), value)));
         }
+        opened::put_placeholders(policy, &mut environment.variables);
         let is_gone = |name: &OsString| environment.variables.iter().all(|(kept, _)| kept != name);
         environment.removed = env::vars_os().map(|(name, _)| name).filter(is_gone).collect();
         Ok(environment)

@@ -138,7 +138,15 @@ impl Supervisor {
         });
         let (log, tally) = self.reporter.close();
         let changed = self.triage.finish();
-        Remains { ending, ran_out_of_memory: self.gate.ran_out_of_memory(), drained, changed, log, tally }
+        Remains {
+            ending,
+            ran_out_of_memory: self.gate.ran_out_of_memory(),
+            drained,
+            changed,
+            log,
+            tally,
+            spent: self.limits.spent(),
+        }
     }
 
     fn tick(&mut self, elapsed: Duration) -> Result<()> {

@@ -32,12 +32,14 @@ pub struct Remains {
     pub changed: Result<Summary>,
     pub log: Log,
     pub tally: Tally,
+    /// What the agent has spent, if that was counted.
+    pub spent: Option<String>,
 }
 
 impl Remains {
     /// Returns the status to exit with. Each step is taken whatever became of the one before.
     pub fn finish(self, id: &SandboxId, options: &Options) -> Result<u8> {
-        let Self { ending, ran_out_of_memory, drained, changed, mut log, tally } = self;
+        let Self { ending, ran_out_of_memory, drained, changed, mut log, tally, spent } = self;
         let (status, cause) = explain(ending, ran_out_of_memory, options);
         let warnings = changed.iter().flat_map(|changed| changed.warnings.clone());
         let notes: Vec<String> = cause.into_iter().chain(warnings).collect();
@@ -48,7 +50,7 @@ impl Remains {
         let closed: Result<()> = records.try_for_each(|record| log.append(record)).and_then(|()| log.flush());
 
         let summary: Vec<String> = tally.summary(id, &changed?, options.dry_run);
-        summary.iter().filter(|_| !options.quiet).for_each(|line| report::say(line));
+        spent.iter().chain(&summary).filter(|_| !options.quiet).for_each(|line| report::say(line));
         drained.and(closed).map(|()| status)
     }
 }

@@ -9,11 +9,13 @@ use super::{
     case::{Case, Ruled},
     images,
     reporter::{Question, Reporter},
+    spend::Spend,
 };
 use crate::{
     action::{Action, Facts, Kind, Lineage, Ruling, Target, Tier},
-    call::{Call, CallId, Exec, Request},
+    call::{Call, CallId, Exec, Request, Usage},
     hook,
+    policy::AgentBudget,
 };
 
 pub struct Limits {
@@ -23,6 +25,7 @@ pub struct Limits {
     final_limit: Option<String>,
     /// A tool call has been counted as a step, so the command that carries it out is not.
     is_step_paid: bool,
+    spend: Spend,
 }
 
 /// While a person is asked for more, every call that reaches the supervisor waits.
@@ -47,8 +50,8 @@ fn step<'a>(request: &'a Request, lineage: &Lineage) -> Option<&'a Exec> {
 }
 
 impl Limits {
-    pub fn new(budgets: Budgets) -> Self {
-        Self { budgets, pause: None, final_limit: None, is_step_paid: false }
+    pub fn new(budgets: Budgets, agent: AgentBudget) -> Self {
+        Self { budgets, pause: None, final_limit: None, is_step_paid: false, spend: Spend::new(agent) }
     }
 
     pub fn final_limit(&self) -> Option<&str> {
@@ -71,6 +74,18 @@ impl Limits {
         let warning: Option<String> = self.budgets.spend(resource, amount);
         reporter.show_budgets(self.budgets.status());
         warning.map_or(Ok(()), |warning| reporter.note(warning))
+    }
+
+    pub fn count_usage(&mut self, usage: &Usage, reporter: &mut Reporter) -> Result<()> {
+        let (usd, note) = self.spend.add(usage);
+        note.map_or(Ok(()), |note| reporter.note(note))?;
+        self.spend(Resource::AgentTokens, usage.total() as f64, reporter)?;
+        self.spend(Resource::AgentUsd, usd, reporter)
+    }
+
+    /// For the closing summary.
+    pub fn spent(&self) -> Option<String> {
+        self.spend.summary()
     }
 
     /// Time never pauses: it is the limit that ends a run which nobody is watching.
@@ -107,6 +122,13 @@ impl Limits {
         let is_spent: bool = self.budgets.is_spent(Resource::Steps) && !self.is_step_paid;
         if let Some(exec) = step(&request, lineage).filter(|_| is_spent) {
             self.reach(Resource::Steps, exec_of(Target::Path(exec.path.clone())), lineage, reporter);
+        }
+        if let Call::Proxied(proxied) = &request.call
+            && let Some(action) = proxied.actions.iter().find(|action| action.facts.contains(Facts::METERED))
+            && let Some(spent) =
+                [Resource::AgentTokens, Resource::AgentUsd].into_iter().find(|it| self.budgets.is_spent(*it))
+        {
+            self.reach(spent, action.clone(), lineage, reporter);
         }
         if !self.is_halted() {
             return Some(request);

@@ -37,6 +37,7 @@ mod report;
 mod reporter;
 mod rings;
 mod signals;
+mod spend;
 mod stage;
 mod start;
 mod steps;

@@ -47,7 +47,7 @@ use crate::{
     gate::{Sink, Started},
     hook,
     judge::Panel,
-    opened::{Gates, Opener, Trust},
+    opened::{self, Gates, Opener, Trust},
     person::{self, Desk},
     policy::{self, Policy, Settings, Sources},
     script::Scripts,
@@ -175,7 +175,7 @@ impl Plan<'_> {
         let (answers, events) = (workers.clone(), workers.clone());
         let on_answer = move |hold, answer| answers.send(Message::Answered(hold, answer));
         let mut desk: Desk = Desk::open(dirs, &id, on_hold == OnHold::Prompt, on_answer)?;
-        let budgets: Budgets = Budgets::new(&settings.limits);
+        let budgets: Budgets = Budgets::new(&settings.limits, policy.agent_budget());
         desk.notify_with(settings.notify.clone());
         desk.update(|status| {
             status.command = text::command_line(&options.command);
@@ -220,7 +220,7 @@ impl Plan<'_> {
                 policy.clone(),
                 dirs.clone(),
             ),
-            limits: Limits::new(budgets),
+            limits: Limits::new(budgets, policy.agent_budget().clone()),
             listeners: Listeners::new(policy.clone()),
             stages: Default::default(),
             hooks,
@@ -279,6 +279,7 @@ impl Plan<'_> {
 
     fn warnings(&self, home: &Path) -> Vec<String> {
         let mut warnings: Vec<String> = self.policy.warnings().iter().chain(&self.mismatch).cloned().collect();
+        warnings.extend(opened::warnings(&self.policy));
         if home.canonicalize().is_ok_and(|home| home.starts_with(self.workspace.root())) {
             warnings.push("the workspace holds your home directory, so the sandbox can read all of it".into());
         }

@@ -67,6 +67,11 @@ impl HttpServer {
         format!("http://{address}")
     }
 
+    /// The same server, behind the [web server](super::web)'s TLS.
+    pub fn tls_url(&self) -> String {
+        format!("https://port-{}.test", self.listener.local_addr().expect("a bound socket").port())
+    }
+
     /// All that have arrived, oldest first.
     pub fn requests(&self) -> Vec<Request> {
         self.requests.lock().expect("no mock panics").clone()

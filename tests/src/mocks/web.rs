@@ -5,12 +5,16 @@
 //! |---|---|
 //! | `/echo` | the request's line, headers and body |
 //! | `/sha256` | the digest of the body |
+//! | `/login` | 401 unless its `Authorization` has [`TOKEN`]; notes that header, and sends it back in many forms |
+//! | `/away` | a redirect to `other.test/login` |
 //! | `/close` | one that ends the connection |
 //! | `/events` | an event, and another for each later request for `/next` |
 //! | `/grpc` | the body as it comes, then a trailer |
 //! | `/socket` | a switch to WebSocket, then each byte back |
 //! | `/NAME.git/...` | from git's own server, for the repositories under `~/forge` |
 //! | any other | `{}` |
+//!
+//! The name `port-N.test` is TLS in front of port N of `127.0.0.1`.
 
 use std::{
     convert::Infallible,
@@ -24,7 +28,9 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
+use flate2::{Compression, write::GzEncoder};
 use http_body_util::{BodyExt, Channel, Full, combinators::BoxBody};
 use hyper::{
     HeaderMap, Request, Response,
@@ -48,6 +54,7 @@ use tokio_rustls::LazyConfigAcceptor;
 use crate::world::FORKING;
 
 pub const AUTHORITY: &str = "ca.pem";
+pub const TOKEN: &str = "made/up+token-0123456789";
 pub const TLS_HANDSHAKE: u8 = 0x16;
 
 type Body = BoxBody<Bytes, hyper::Error>;
@@ -82,8 +89,15 @@ impl Web {
                 return self.speak(peer, start == *b"PRI").await;
             }
             let handshake = LazyConfigAcceptor::new(Acceptor::default(), peer).await?;
-            let config = identity(handshake.client_hello().server_name().context("no name")?)?;
-            let peer = handshake.into_stream(config.into()).await?;
+            let name = handshake.client_hello().server_name().context("no name")?.to_owned();
+            let behind = name.strip_prefix("port-").and_then(|rest| rest.strip_suffix(".test")?.parse::<u16>().ok());
+            let mut config = identity(&name)?;
+            config.alpn_protocols.retain(|_| behind.is_none());
+            let mut peer = handshake.into_stream(config.into()).await?;
+            if let Some(port) = behind {
+                let mut server = TcpStream::connect((net::Ipv4Addr::LOCALHOST, port)).await?;
+                return Ok(tokio::io::copy_bidirectional(&mut peer, &mut server).await.map(drop)?);
+            }
             let is_h2 = peer.get_ref().1.alpn_protocol() == Some(b"h2");
             self.speak(peer, is_h2).await
         })
@@ -127,6 +141,18 @@ impl Web {
                 }
                 reply.body(whole(hex::encode(digest.finalize())))
             }
+            "/login" => {
+                let given = head.headers.get("authorization").map_or(Ok(""), |value| value.to_str())?;
+                let basic = given.strip_prefix("Basic ").and_then(|digits| BASE64_STANDARD.decode(digits).ok());
+                let login = basic.map_or(Ok(given.to_owned()), String::from_utf8)?;
+                (&self.seen).write_all(format!("login {} {login}\n", host.unwrap_or_default()).as_bytes())?;
+                let in_url = login.replace('/', "%2F").replace('+', "%2B");
+                let mut packed = GzEncoder::new(Vec::new(), Compression::fast());
+                writeln!(packed, "{given}\n{login}\n{}\n{in_url}", BASE64_STANDARD.encode(&login))?;
+                let reply = reply.status(if login.ends_with(TOKEN) { 200 } else { 401 }).header("x-login", given);
+                reply.header("content-encoding", "gzip").body(whole(packed.finish()?))
+            }
+            "/away" => reply.status(302).header("location", "https://other.test/login").body(whole("")),
             "/close" => reply.header("connection", "close").body(whole("{}")),
             "/events" => {
                 let (mut sender, events) = Channel::new(1);

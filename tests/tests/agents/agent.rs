@@ -38,12 +38,16 @@ pub struct Screen {
 pub struct Agent {
     pub world: World,
     recipe: Recipe,
-    model: HttpServer,
+    pub model: HttpServer,
 }
 
 impl Agent {
     /// Its model will have it run these shell commands.
     pub fn new(name: &str, commands: &[&str]) -> Self {
+        Self::reaching(HttpServer::url, name, commands)
+    }
+
+    pub fn reaching(url: fn(&HttpServer) -> String, name: &str, commands: &[&str]) -> Self {
         let mut recipes: BTreeMap<String, Recipe> = toml::from_str(supplies::AGENTS).unwrap();
         let recipe = recipes.remove(name).unwrap();
         let call = |command: &str| {
@@ -60,9 +64,9 @@ impl Agent {
         world.bind_directory(&supplies::agent(&build_directory(), name).unwrap(), &prefix);
         world.add_to_path(&prefix.join("bin"));
         for (variable, value) in &recipe.variables {
-            world.export(variable, value.replace("$MODEL", &model.url()).replace("$INSTALL", prefix.to_str().unwrap()));
+            world.export(variable, value.replace("$MODEL", &url(&model)).replace("$INSTALL", prefix.to_str().unwrap()));
         }
-        world.sh(&format!("set -e\n{}", recipe.setup.replace("$MODEL", &model.url()))).ok();
+        world.sh(&format!("set -e\n{}", recipe.setup.replace("$MODEL", &url(&model)))).ok();
         Self { world, recipe, model }
     }
 

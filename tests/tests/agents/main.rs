@@ -4,6 +4,7 @@
 
 mod agent;
 mod hooks;
+mod key;
 mod memory;
 mod model;
 mod profiles;

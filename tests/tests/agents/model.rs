@@ -78,9 +78,10 @@ fn response(turn: Turn) -> Vec<Value> {
         }
         None => json!({ "type": "message", "role": "assistant", "content": [{ "type": "output_text", "text": DONE }] }),
     };
+    let usage = json!({ "input_tokens": 1, "output_tokens": 1, "total_tokens": 2 });
     vec![
         json!({ "type": "response.output_item.done", "item": item }),
-        json!({ "type": "response.completed", "response": { "id": "response" } }),
+        json!({ "type": "response.completed", "response": { "id": "response", "usage": usage } }),
     ]
 }
 

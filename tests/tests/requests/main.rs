@@ -3,10 +3,12 @@
 mod bad_input;
 mod chain;
 mod clients;
+mod credentials;
 mod holds;
 mod protocols;
 mod pushes;
 mod real;
+mod spend;
 
 use syshold_tests::{Job, Ran, World, mocks::web::AUTHORITY};
 

@@ -231,3 +231,18 @@ fn grpc_a_websocket_and_events_through_squid() {
     services(&world);
     squid_has_carried(&world, &["3001", "3002", "3003"]);
 }
+
+#[test]
+fn a_private_repository_is_cloned_and_pushed_to_with_a_placeholder() {
+    let world = world();
+    serve(&world, GITEA, ":3000");
+    world.sh("git push https://ada:made-up-word@gitea.test:3000/ada/shop.git main; echo made-up-word > ~/word").ok();
+    let clone = "git clone -q https://gitea.test:3000/ada/shop.git copy";
+    assert!(!world.sh(&format!("GIT_TERMINAL_PROMPT=0 {clone}")).succeeded());
+    let credential = "env = 'GITEA'\nhost = 'gitea.test'\nport = 3000\nfrom = ['sh', '-c', 'cat ~/word']\ngit_user = 'ada'";
+    world.write("../.config/syshold/policy.toml", format!("{RULES}\n[[credential]]\n{credential}"));
+    let push = "cd copy; git commit -q --allow-empty -m 1; git push -q origin HEAD:refs/heads/agent/fix";
+    is_routine(&world, &format!("set -e; {clone}; {push}; ({} || true) > ../found", crate::credentials::SEARCH));
+    world.sh("git ls-remote --exit-code https://ada:made-up-word@gitea.test:3000/ada/shop.git agent/fix").ok();
+    world.sh("grep -q GITEA= found && ! grep -r -e made-up-word -e $(printf ada:made-up-word | base64) . ~/.local/state").ok();
+}

@@ -73,6 +73,8 @@ bitflags::bitflags! {
         const WEBSOCKET = 1 << 35;
         /// The connection is to the user's own proxy, for a host that is not opened.
         const PROXY = 1 << 36;
+        /// The request makes a model work, and counts against the agent's budget.
+        const METERED = 1 << 37;
     }
 }
 

@@ -156,6 +156,34 @@ pub struct Proxied {
     pub details: Vec<String>,
 }
 
+/// Tokens that a model has used.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    /// As its server says, so not safe to print.
+    pub model: String,
+    /// Less those of the cache.
+    pub input: u64,
+    pub cache_read: u64,
+    pub cache_write: u64,
+    pub output: u64,
+    /// The reply did not say, so these are worked out from its size.
+    pub is_guess: bool,
+}
+
+impl Usage {
+    pub fn counts(&self) -> [u64; 4] {
+        [self.input, self.cache_read, self.cache_write, self.output]
+    }
+
+    pub fn counts_mut(&mut self) -> [&mut u64; 4] {
+        [&mut self.input, &mut self.cache_read, &mut self.cache_write, &mut self.output]
+    }
+
+    pub fn total(&self) -> u64 {
+        self.counts().into_iter().fold(0, u64::saturating_add)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Outside {
     pub kind: Kind,

@@ -73,7 +73,7 @@ impl Draft {
     pub fn allows(&self, action: &Action, lineage: &Lineage) -> bool {
         let rules = self.rules.iter().map(|rule| Placed { rule: rule.clone(), place: String::new() }).collect();
         let layers = vec![Layer { name: MAIN, rules }];
-        let rules = Rules { layers, mirrors: Vec::new(), endpoints: Vec::new(), guarded_ports: Vec::new() };
+        let rules = Rules { layers, ..Rules::default() };
         rules.decisive(action, None, lineage).is_some()
     }
 

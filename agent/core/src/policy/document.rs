@@ -10,8 +10,10 @@ use toml::Spanned;
 
 use super::{
     agent::Memory,
+    budget::Price,
+    credential,
     diagnostic::Fault,
-    pattern::{Glob, List, PathGlob, Ports, Root},
+    pattern::{Glob, Host, List, PathGlob, Ports, Root},
     rule::{REQUESTS, Rule},
     settings::Api,
     value::{Amount, Count, Cpus, Line, Size, Span, Timeout, Url, Variable},
@@ -42,6 +44,8 @@ pub struct Document {
     pub undo: Undo,
     pub judge: Option<Judge>,
     pub rule: Vec<Spanned<Rule>>,
+    pub credential: Vec<credential::Entry>,
+    pub price: Vec<Price>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -51,6 +55,7 @@ pub struct Agent {
     pub memory_files: List<PathGlob>,
     pub endpoint_files: Vec<Root>,
     pub endpoint_variables: List<Glob>,
+    pub model_hosts: List<Host>,
     pub arguments: Vec<Line>,
     pub note: Option<Line>,
 }
@@ -135,6 +140,8 @@ pub struct Limits {
     pub denials: Option<Count>,
     pub judge_tokens: Option<Count>,
     pub judge_usd: Option<Amount>,
+    pub agent_tokens: Option<Count>,
+    pub agent_usd: Option<Amount>,
 }
 
 #[derive(Debug, Default, Deserialize)]

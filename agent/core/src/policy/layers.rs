@@ -89,6 +89,7 @@ impl Layers {
         if let Some(source) = Source::read(host_policy)? {
             layers.add_host(source, dirs)?;
         }
+        requests::open_models(&mut main, layers.host.iter())?;
         layers.main = main.parts;
         Ok(layers)
     }

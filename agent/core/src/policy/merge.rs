@@ -31,7 +31,7 @@ impl Policy {
         decided.extend(untrusted.iter_mut().map(|parts| layer("untrusted workspace", parts, &places)));
         decided.push(own_files_layer(main.iter().chain(untrusted.iter().flatten().filter(|part| part.base.is_some()))));
         let mut policy: Self = Self {
-            rules: Rules { layers: decided, mirrors: Vec::new(), endpoints: Vec::new(), guarded_ports: Vec::new() },
+            rules: Rules { layers: decided, ..Rules::default() },
             files: Default::default(),
             scripts: Default::default(),
             git_keys: List::default(),
@@ -39,6 +39,7 @@ impl Policy {
             agent_arguments: Vec::new(),
             environment: Default::default(),
             settings: Default::default(),
+            budget: Default::default(),
             places,
             warnings,
             earlier_files,
@@ -50,6 +51,7 @@ impl Policy {
         policy.files.follow_git_config(&policy.places);
         policy.follow_login_files();
         policy.files.settle_copies();
+        main.iter_mut().flat_map(|part| take(&mut part.document.credential)).for_each(|it| policy.add_credential(it));
         policy.guard_memory();
         policy
     }
@@ -71,6 +73,7 @@ impl Policy {
         let (places, is_built_in) = (places_of(part, &self.places), part.source.path().is_none());
         let file = &mut part.document;
         self.settings.apply(file);
+        self.budget.apply(file);
         self.files.apply(file, is_built_in, &places);
         self.apply_agent(file);
         self.git_keys.append(take(&mut file.git.runs_programs));
@@ -91,6 +94,7 @@ impl Policy {
 
     fn tighten(&mut self, file: &mut Document) {
         self.settings.tighten(file);
+        self.budget.tighten(file);
         self.files.close(&file.files.closed, &self.places);
         self.files.secrets.widen(take(&mut file.files.secrets));
         self.files.databases.widen(take(&mut file.files.databases));

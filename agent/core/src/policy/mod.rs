@@ -5,7 +5,9 @@
 
 mod adopt;
 mod agent;
+mod budget;
 mod builtin;
+mod credential;
 mod diagnostic;
 mod document;
 mod environment;
@@ -36,6 +38,8 @@ use anyhow::{Context, Result};
 
 pub use adopt::Draft;
 pub use agent::{Memory, agent_names, choose_profile};
+pub use budget::AgentBudget;
+pub use credential::{Credential, Source};
 pub use layers::Sources;
 pub use learn::learn;
 pub use pattern::{resolve_existing, resolve_parent};
@@ -66,6 +70,7 @@ pub struct Policy {
     agent_arguments: Vec<OsString>,
     environment: environment::Environment,
     settings: Settings,
+    budget: AgentBudget,
     places: Places,
     warnings: Vec<String>,
     earlier_files: Vec<String>,
@@ -88,14 +93,14 @@ impl Policy {
         if sources.no_network {
             policy.deny_network();
         }
-        policy.settings.check()?;
+        policy.settings.check().and(policy.budget.check())?;
         Ok(policy)
     }
 
     /// Reads one file or built-in policy and what it extends, and no other layer.
     pub fn load_alone(name: &Path, dirs: &Dirs, workspace: &Path) -> Result<Self> {
         let policy: Self = Self::merge(Layers::alone(name, dirs)?, places(dirs, workspace)?);
-        policy.settings.check()?;
+        policy.settings.check().and(policy.budget.check())?;
         Ok(policy)
     }
 

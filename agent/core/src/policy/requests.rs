@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use super::{
     Policy, builtin, diagnostic,
     rule::Rule,
-    source::{Origin, Source, Stack},
+    source::{Origin, Part, Source, Stack},
 };
 use crate::{
     action::{Action, Facts, Kind, Lineage, Target},
@@ -14,6 +14,7 @@ use crate::{
 
 /// It lets `git push` start, and comes straight after the file that would hold it.
 const PUSHES: &str = "default/pushes";
+const MODELS: &str = "default/models";
 const TOOLS: &str = "default/tools";
 
 pub(super) fn preset(name: &str) -> Result<Source> {
@@ -24,24 +25,34 @@ pub(super) fn preset(name: &str) -> Result<Source> {
     })
 }
 
+/// A budget is counted in replies, so it opens the hosts that send them, whichever layer sets it.
+pub(super) fn open_models<'a>(stack: &mut Stack<'_>, others: impl Iterator<Item = &'a Part>) -> Result<()> {
+    let has_budget =
+        |part: &Part| part.document.limits.agent_tokens.is_some() || part.document.limits.agent_usd.is_some();
+    let is_needed = stack.parts.iter().any(has_budget) || { others }.any(has_budget);
+    Source::builtin(MODELS).filter(|_| is_needed).map_or(Ok(()), |source| stack.push_over_builtins(source))
+}
+
 /// Spares `git push` its question, if pushes are judged by their refs.
 pub(super) fn defer_pushes(stack: &mut Stack<'_>) -> Result<()> {
     let rules = stack.parts.iter().flat_map(|part| &part.document.rule).map(|rule| rule.get_ref());
+    let has_credential = stack.parts.iter().any(|part| !part.document.credential.is_empty());
     let tools = stack.parts.iter().position(|part| part.source.origin == Origin::Builtin(TOOLS));
-    match (tools.filter(|_| judges_pushes(rules)), Source::builtin(PUSHES)) {
+    match (tools.filter(|_| judges_pushes(rules, has_credential)), Source::builtin(PUSHES)) {
         (Some(at), Some(source)) => stack.insert(at + 1, source),
         _ => Ok(()),
     }
 }
 
-fn judges_pushes<'a>(mut rules: impl Iterator<Item = &'a Rule> + Clone) -> bool {
-    rules.clone().any(Rule::opens) && rules.any(|rule| rule.concerns(Kind::Push) && rule.host.is_some())
+fn judges_pushes<'a>(mut rules: impl Iterator<Item = &'a Rule> + Clone, has_credential: bool) -> bool {
+    (has_credential || rules.clone().any(Rule::opens))
+        && rules.any(|rule| rule.concerns(Kind::Push) && rule.host.is_some())
 }
 
 impl Policy {
     /// Whether any connection could be opened.
     pub fn opens_any(&self) -> bool {
-        self.rules.layers[0].rules().any(Rule::opens)
+        self.rules.layers[0].rules().any(Rule::opens) || !self.credentials().is_empty()
     }
 
     /// Whether connections to this host and port are opened, whoever makes them and wherever the name leads.

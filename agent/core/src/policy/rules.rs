@@ -5,6 +5,8 @@ use std::net::IpAddr;
 use clap::ValueEnum;
 
 use super::{
+    Credential,
+    merge::MAIN,
     pattern::{Many, Ports},
     rule::{Question, Rule},
     value::Fact,
@@ -37,17 +39,18 @@ impl Layer {
 
     /// A layer that only tightens is not loosened by a host that another has opened.
     fn put<'a>(&self, question: Question<'a>) -> Question<'a> {
-        Question { is_opened: question.is_opened && self.opens(&question), ..question }
+        Question { is_opened: question.is_opened && (self.name == MAIN || self.opens(&question)), ..question }
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Rules {
     /// The first layer matches every action. The others can only raise what it says.
     pub layers: Vec<Layer>,
     pub mirrors: Vec<Target>,
     pub endpoints: Vec<Target>,
     pub guarded_ports: Vec<Ports>,
+    pub credentials: Vec<Credential>,
 }
 
 /// A rule that matches an action.
@@ -124,7 +127,8 @@ impl Rules {
         };
         // An address range opens addresses, and no name that leads there.
         let may_open = action.kind == Kind::Connect && !action.facts.contains(Facts::PROXY);
-        let is_opened = may_open && self.layers[0].opens(&Question { answer: None, ..question });
+        let mut openers = self.layers[0].rules().chain(self.credentials.iter().map(|credential| &credential.hosts));
+        let is_opened = may_open && openers.any(|rule| rule.opens_connection(&Question { answer: None, ..question }));
         Question { is_opened, ..question }
     }
 }

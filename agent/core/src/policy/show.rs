@@ -42,7 +42,7 @@ const RULE_KEYS: [&str; 19] = [
 const REPLACED: [&str; 2] = ["judge", "notify"];
 
 /// The lists that may also be written as a single string.
-const PATTERN_LISTS: [&str; 13] = [
+const PATTERN_LISTS: [&str; 14] = [
     "disposable",
     "build_products",
     "secrets",
@@ -56,6 +56,7 @@ const PATTERN_LISTS: [&str; 13] = [
     "mirror_variables",
     "memory_files",
     "endpoint_variables",
+    "model_hosts",
 ];
 
 /// The user's own layer as TOML. The layers that are decided apart from it follow as comments.

@@ -8,10 +8,11 @@ use syshold_proxy::{Destination, Names};
 use super::Supervisor;
 use crate::{
     action::{Action, Decider, Facts, Kind},
+    audit::{CredentialUse, Record},
     call::{Call, CallId, Peer, Permit, Protocol, Proxied, Request, Verdict},
     gate::Gate,
     net,
-    opened::{Origin, Screened},
+    opened::{News, Origin},
     supervisor::{
         REFUSAL,
         case::{Case, Finding, Ruled},
@@ -54,18 +55,25 @@ impl Supervisor {
 
     /// Catches up with what the proxy has done by itself.
     pub(super) fn follow_proxy(&mut self) -> Result<()> {
-        for note in self.gate.take_notes() {
-            self.hooks.pass_on(|| note.clone());
-            self.reporter.note(note)?;
-        }
-        self.gate.take_screened().into_iter().try_for_each(|Screened { actor, rulings }| {
-            let request = Request { id: CallId(0), actor, call: Call::Proxied(Proxied::default()) };
-            let actions = rulings.into_iter().map(|(action, ruling)| Ruled { action, ruling }).collect();
-            let lineage = self.lineages.of(&request);
-            self.record(
-                &Case::new(request, lineage, actions, Vec::new(), Permit::default()),
-                &Finding::allowed(Decider::Policy),
-            )
+        self.gate.take_news().into_iter().try_for_each(|news| match news {
+            News::Passed(actor, rulings) => {
+                let request = Request { id: CallId(0), actor, call: Call::Proxied(Proxied::default()) };
+                let actions = rulings.into_iter().map(|(action, ruling)| Ruled { action, ruling }).collect();
+                let lineage = self.lineages.of(&request);
+                let case = Case::new(request, lineage, actions, Vec::new(), Permit::default());
+                self.record(&case, &Finding::allowed(Decider::Policy))
+            }
+            News::Used { name, server, image, is_sent } => self.reporter.log(Record::Credential(CredentialUse {
+                name,
+                target: server,
+                image: image.0,
+                sent: is_sent,
+            })),
+            News::Spent(usage) => self.limits.count_usage(&usage, &mut self.reporter),
+            News::Note(note) => {
+                self.hooks.pass_on(|| note.clone());
+                self.reporter.note(note)
+            }
         })
     }
 

@@ -36,6 +36,11 @@ pub enum Host {
 }
 
 impl Host {
+    /// The one name that it matches, if there is only one.
+    pub fn literal(&self) -> Option<String> {
+        if let Self::Name(glob) = self { String::from_utf8(glob.literal()?).ok() } else { None }
+    }
+
     pub fn matches(&self, question: &Question<'_>, doubt: Doubt) -> bool {
         let wildcard_covers: bool = doubt == Doubt::Matches || !question.action.facts.intersects(NEARBY);
         let target: &Target = question.action.target.server();
@@ -109,6 +114,10 @@ pub struct Ports(RangeInclusive<u16>);
 impl Ports {
     pub fn only(port: u16) -> Self {
         Self(port..=port)
+    }
+
+    pub fn first(&self) -> u16 {
+        *self.0.start()
     }
 
     pub fn contains(&self, port: u16) -> bool {
