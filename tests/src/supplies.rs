@@ -29,7 +29,7 @@ pub fn tools(build: &Path) -> Result<PathBuf> {
     fill(build.join("tools"), include_str!("../tools/fetch.sh"))
 }
 
-/// The directory with Gitea, Squid and a recent Python. It needs `micromamba`.
+/// The directory with Gitea, Squid, sshd and a recent Python. It needs `micromamba`.
 pub fn servers(build: &Path) -> Result<PathBuf> {
     fill(build.join("servers"), include_str!("../tests/requests/fetch.sh"))
 }

@@ -1,4 +1,4 @@
-//! Which socket is at the other end of a connection on loopback. The kernel says so through `sock_diag(7)`.
+//! Which socket is at the other end of a connection on this host. The kernel says so through `sock_diag(7)`.
 
 use std::{
     io,
@@ -16,6 +16,12 @@ const SOCK_DIAG_BY_FAMILY: u16 = 20;
 const HEADER_SIZE: usize = 16;
 /// In a reply, of `inet_diag_msg::idiag_inode`.
 const INODE_OFFSET: usize = HEADER_SIZE + 68;
+const UDIAG_SHOW_PEER: u32 = 4;
+/// Of the first attribute after a `unix_diag_msg`.
+const ATTRIBUTE_OFFSET: usize = HEADER_SIZE + 16;
+const UNIX_DIAG_PEER: u16 = 2;
+
+type Reply = [u8; 256];
 
 #[derive(Clone, Copy, Debug)]
 pub struct Client {
@@ -55,6 +61,30 @@ fn inode(from: SocketAddr, to: SocketAddr) -> io::Result<Option<u64>> {
         &any_cookie,
     ]
     .concat();
+    Ok(ask(query)?.and_then(|reply| inode_at(&reply, INODE_OFFSET)))
+}
+
+/// The inode number of the socket that a unix socket, given by its own, is connected to.
+pub fn unix_peer(socket: u64) -> io::Result<Option<u64>> {
+    let (every_state, any_cookie, socket) = ([0xff; 4], [0xff; 8], u32::try_from(socket).map_err(io::Error::other)?);
+    let query = [
+        &[libc::AF_UNIX as u8, 0, 0, 0][..],
+        &every_state,
+        &socket.to_ne_bytes(),
+        &UDIAG_SHOW_PEER.to_ne_bytes(),
+        &any_cookie,
+    ];
+    let reply = ask(query.concat())?.ok_or_else(|| io::Error::other("the kernel lacks `CONFIG_UNIX_DIAG`"))?;
+    let has_peer = reply[ATTRIBUTE_OFFSET + 2..].starts_with(&UNIX_DIAG_PEER.to_ne_bytes());
+    Ok(inode_at(&reply, ATTRIBUTE_OFFSET + 4).filter(|_| has_peer))
+}
+
+fn inode_at(reply: &Reply, offset: usize) -> Option<u64> {
+    Some(u32::from_ne_bytes(reply.as_chunks::<4>().0[offset / 4]).into()).filter(|inode| *inode != 0)
+}
+
+/// None if there is no such socket.
+fn ask(query: Vec<u8>) -> io::Result<Option<Reply>> {
     let (length, flags) = ((HEADER_SIZE + query.len()) as u32, libc::NLM_F_REQUEST as u16);
     let header = [&length.to_ne_bytes()[..], &SOCK_DIAG_BY_FAMILY.to_ne_bytes(), &flags.to_ne_bytes(), &[0; 8]];
 
@@ -69,7 +99,7 @@ fn inode(from: SocketAddr, to: SocketAddr) -> io::Result<Option<u64>> {
     socket::recv(kernel.as_raw_fd(), &mut reply, MsgFlags::MSG_DONTWAIT)?;
     let word = |offset: usize| reply.as_chunks::<4>().0[offset / 4];
     if u16::from_ne_bytes([reply[4], reply[5]]) == SOCK_DIAG_BY_FAMILY {
-        return Ok(Some(u32::from_ne_bytes(word(INODE_OFFSET)).into()).filter(|inode| *inode != 0));
+        return Ok(Some(reply));
     }
     match Errno::from_raw(-i32::from_ne_bytes(word(HEADER_SIZE))) {
         Errno::ENOENT => Ok(None),

@@ -37,7 +37,7 @@ use tokio::sync::oneshot;
 
 pub use authority::Authority;
 pub use chain::Chain;
-pub use client::Client;
+pub use client::{Client, unix_peer};
 pub use head::describe;
 pub use listener::Proxy;
 pub use roots::Roots;

@@ -58,7 +58,7 @@ pub enum News {
 }
 
 pub struct Shared {
-    policy: Arc<Policy>,
+    pub policy: Arc<Policy>,
     dirs: Dirs,
     history: Box<dyn Fn() -> Facts + Send + Sync>,
     sink: Sink,
@@ -77,15 +77,23 @@ struct State {
     trusting: HashSet<ImageId>,
 }
 
+/// The client's end of a connection that waits for a verdict.
+pub struct Asker {
+    /// Its inode number.
+    pub socket: u64,
+    pub is_there: Box<dyn Fn() -> bool + Send>,
+}
+
 struct Waiting {
     actor: Actor,
     question: Proxied,
-    client: Client,
+    client: Asker,
     reason: String,
     verdict: Sender<Result<(), String>>,
 }
 
 impl Shared {
+    /// `history` gives the facts about what the sandbox has done so far.
     pub fn new(policy: Arc<Policy>, dirs: Dirs, history: Box<dyn Fn() -> Facts + Send + Sync>, sink: Sink) -> Self {
         Self {
             slots: policy.credentials().iter().map(Slot::new).collect(),
@@ -106,7 +114,7 @@ impl Shared {
         mem::take(&mut lock(&self.state).news)
     }
 
-    fn note(&self, message: String) {
+    pub fn note(&self, message: String) {
         let State { news, noted, .. } = &mut *lock(&self.state);
         if noted.len() < MOST_NOTES && noted.insert(message.clone()) {
             let last = if noted.len() == MOST_NOTES { "; further notes on opened hosts are left out" } else { "" };
@@ -123,14 +131,14 @@ impl Shared {
     }
 
     pub fn is_waiting(&self, call: CallId) -> bool {
-        lock(&self.state).waiting.get(&call).is_some_and(|it| !it.verdict.is_closed() && it.client.is_there())
+        lock(&self.state).waiting.get(&call).is_some_and(|it| !it.verdict.is_closed() && (it.client.is_there)())
     }
 
     pub fn answer(&self, call: CallId, verdict: &Verdict) {
         let Some(waiting) = lock(&self.state).waiting.remove(&call) else { return };
         match verdict {
             Verdict::Again => self.report(waiting),
-            Verdict::Allow(_) if waiting.client.is_there() => drop(waiting.verdict.send(Ok(()))),
+            Verdict::Allow(_) if (waiting.client.is_there)() => drop(waiting.verdict.send(Ok(()))),
             _ => drop(waiting.verdict.send(Err(waiting.reason))),
         }
     }
@@ -140,6 +148,14 @@ impl Shared {
         let mut state = lock(&self.state);
         state.is_closed = true;
         state.waiting.clear();
+    }
+
+    /// Makes a call of a question. A refusal comes with its reason.
+    pub fn ask(&self, actor: Actor, mut question: Proxied, client: Asker) -> Receiver<Result<(), String>> {
+        question.actions.iter_mut().for_each(|action| action.facts |= (self.history)());
+        let ((verdict, receiver), reason) = (oneshot::channel(), "the request got no verdict".into());
+        self.report(Waiting { actor, question, client, reason, verdict });
+        receiver
     }
 
     fn report(&self, waiting: Waiting) {
@@ -206,9 +222,8 @@ impl Overseer for Caller {
 
     fn ask(&self, mut question: Proxied, client: Client) -> Receiver<Result<(), String>> {
         question.actions = question.actions.iter().map(|action| self.located(action)).collect();
-        let ((verdict, receiver), reason) = (oneshot::channel(), "the request got no verdict".into());
-        self.shared.report(Waiting { actor: self.origin.actor, question, client, reason, verdict });
-        receiver
+        let client = Asker { socket: client.socket, is_there: Box::new(move || client.is_there()) };
+        self.shared.ask(self.origin.actor, question, client)
     }
 
     fn history(&self, updates: &[Update]) -> Vec<History> {

@@ -1,8 +1,10 @@
 //! Opened hosts. A connect to one is sent to the proxy, which then reports each request as a gate reports a call.
+//! The relays to the user's key agents report signatures in the same way.
 
 mod ancestry;
 mod caller;
 mod helper;
+mod relay;
 mod trust;
 mod vault;
 
@@ -11,17 +13,16 @@ use std::{net::SocketAddr, os::fd::BorrowedFd, sync::Arc};
 use anyhow::{Context, Result};
 use syshold_proxy::{Chain, Destination, Proxy, Route};
 
-pub use caller::{News, Origin};
+pub use caller::{News, Origin, Shared};
+pub use relay::Relays;
 pub use trust::Trust;
 pub use vault::{put_placeholders, warnings};
 
-use self::caller::{Caller, Shared};
+use self::caller::Caller;
 use crate::{
-    action::{Facts, Target},
+    action::Target,
     call::{CallId, Request, Verdict},
-    gate::{self, Gate, Sink},
-    policy::Policy,
-    state::Dirs,
+    gate::{self, Gate},
 };
 
 /// The gate for system calls and the proxy, as one. Dropping it kills the sandbox first.
@@ -29,37 +30,26 @@ pub struct Gates {
     calls: Box<dyn Gate>,
     /// None unless the policy opens a host.
     opener: Option<Opener>,
+    pub relays: Relays,
+    shared: Arc<Shared>,
 }
 
 pub struct Opener {
     trust: Trust,
     chain: Arc<Chain>,
-    shared: Arc<Shared>,
     /// Started by the first connect.
     proxy: Option<Proxy>,
 }
 
 impl Opener {
-    /// `history` gives the facts about what the sandbox has done so far.
-    pub fn new(
-        trust: Trust,
-        chain: Chain,
-        (policy, dirs): (Arc<Policy>, Dirs),
-        history: impl Fn() -> Facts + Send + Sync + 'static,
-        sink: Sink,
-    ) -> Self {
-        Self {
-            trust,
-            chain: chain.into(),
-            shared: Shared::new(policy, dirs, Box::new(history), sink).into(),
-            proxy: None,
-        }
+    pub fn new(trust: Trust, chain: Chain) -> Self {
+        Self { trust, chain: chain.into(), proxy: None }
     }
 }
 
 impl Gates {
-    pub fn new(calls: Box<dyn Gate>, opener: Option<Opener>) -> Self {
-        Self { calls, opener }
+    pub fn new(calls: Box<dyn Gate>, opener: Option<Opener>, relays: Relays, shared: Arc<Shared>) -> Self {
+        Self { calls, opener, relays, shared }
     }
 
     pub fn opens_any(&self) -> bool {
@@ -77,18 +67,18 @@ impl Gates {
 
     /// Has the proxy expect a socket that was given this address, and returns where it is to go.
     pub fn divert(&mut self, origin: Origin, given: SocketAddr, destination: Destination) -> Result<SocketAddr> {
-        let Opener { trust, chain, shared, proxy } = self.opener.as_mut().context("no host is opened")?;
+        let Opener { trust, chain, proxy } = self.opener.as_mut().context("no host is opened")?;
         let proxy = match proxy {
             Some(proxy) => proxy,
             none => none.insert(Proxy::start(Arc::clone(&trust.authority), trust.roots.clone(), Arc::clone(chain))?),
         };
         let socket = origin.socket;
-        Ok(proxy.expect(socket, given, Route { destination, overseer: Arc::new(Caller::new(origin, shared)) }))
+        Ok(proxy.expect(socket, given, Route { destination, overseer: Arc::new(Caller::new(origin, &self.shared)) }))
     }
 
     /// Since the last call, oldest first.
     pub fn take_news(&self) -> Vec<News> {
-        self.opener.as_ref().map_or(Vec::new(), |opener| opener.shared.take_news())
+        self.shared.take_news()
     }
 
     /// Gives the reason that goes with a request's refusal.
@@ -105,7 +95,7 @@ impl Gates {
     }
 
     fn proxied(&self, call: CallId) -> Option<&Shared> {
-        self.opener.as_ref().filter(|_| Shared::has_made(call)).map(|opener| &*opener.shared)
+        Shared::has_made(call).then_some(&self.shared)
     }
 }
 
@@ -133,10 +123,8 @@ impl Gate for Gates {
 
     fn kill(&mut self) {
         self.calls.kill();
-        if let Some(Opener { shared, proxy, .. }) = &mut self.opener {
-            shared.close();
-            proxy.take().inspect(Proxy::drain);
-        }
+        self.shared.close();
+        self.opener.as_mut().and_then(|opener| opener.proxy.take()).inspect(Proxy::drain);
     }
 
     fn ran_out_of_memory(&self) -> bool {

@@ -75,6 +75,7 @@ fn clues(action: &Action, descendants: &[&Program]) -> Vec<Clue> {
         Kind::Connect | Kind::Request => &["curl", "wget", "fetch", "connect", "urlopen"],
         Kind::Listen => &["listen", "bind"],
         Kind::Push => &["push"],
+        Kind::Sign => &["ssh", "gpg", "git"],
         Kind::Exec | Kind::Script | Kind::Read => &[],
     };
     let commands = descendants.iter().take(2).flat_map(|program| program.argv.iter().take(4));

@@ -206,7 +206,7 @@ impl Supervisor {
     fn on_call(&mut self, request: Request) -> Result<()> {
         let Some(request) = self.pass_stages(request)? else { return Ok(()) };
         let (call, lineage) = (request.id, self.lineages.of(&request));
-        if self.hooks.admit(&request.call, &lineage) {
+        if self.hooks.admit(&request.call, &lineage) || self.gate.relays.admit(&request) {
             self.gate.answer(call, Verdict::Allow(Permit::default()));
         } else if let Some(request) = self.limits.admit(request, &lineage, &self.reporter) {
             if triage::is_slow(&request.call) {

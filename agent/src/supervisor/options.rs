@@ -59,7 +59,7 @@ pub struct Extras {
     /// Pass a variable that would be removed
     #[arg(long, value_name = "NAME")]
     pub env: Vec<OsString>,
-    /// Open a service's hosts, and judge each request to them: `github`, `gitlab`, `npm` or `pypi`
+    /// Lend a credential, and judge each use of it: `github`, `gitlab`, `npm`, `pypi`, `ssh`, `gpg` or `agent-key`
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     pub with: Vec<String>,
     /// Let other machines reach a listener on this port

@@ -3,6 +3,8 @@
 
 use std::{
     env,
+    fs::DirBuilder,
+    os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
     sync::Arc,
     time::Instant,
@@ -47,7 +49,7 @@ use crate::{
     gate::{Sink, Started},
     hook,
     judge::Panel,
-    opened::{self, Gates, Opener, Trust},
+    opened::{self, Gates, Opener, Relays, Shared, Trust},
     person::{self, Desk},
     policy::{self, Policy, Settings, Sources},
     script::Scripts,
@@ -55,6 +57,9 @@ use crate::{
     text::{self, Escaped},
     workspace::Workspace,
 };
+
+/// Among a sandbox's state.
+const GPG_HOME: &str = "gnupg";
 
 /// Runs the command to its end, and returns the status to exit with.
 pub fn run(options: Options) -> Result<u8> {
@@ -156,6 +161,11 @@ impl Plan<'_> {
         let triage = Arc::new(Triage::new(policy.clone(), assessor, dirs, &id, can_ask)?);
         places.iter().for_each(|(place, writes)| triage.open(place, *writes));
         let panel: Panel = Panel::new(settings, options.task.as_deref());
+        let (events, past) = (workers.clone(), Arc::clone(&triage));
+        let sink: Sink = Arc::new(move |event| events.send(Message::Gate(event)));
+        let shared =
+            Arc::new(Shared::new(policy.clone(), dirs.clone(), Box::new(move || past.history()), sink.clone()));
+        let relays = Relays::start(&shared, &dirs.home, &dirs.sandbox(&id).join(GPG_HOME))?;
 
         // Said before the desk takes the terminal, and before the command can write anything.
         if !options.quiet {
@@ -172,7 +182,7 @@ impl Plan<'_> {
         }
         log.flush()?;
 
-        let (answers, events) = (workers.clone(), workers.clone());
+        let answers = workers.clone();
         let on_answer = move |hold, answer| answers.send(Message::Answered(hold, answer));
         let mut desk: Desk = Desk::open(dirs, &id, on_hold == OnHold::Prompt, on_answer)?;
         let budgets: Budgets = Budgets::new(&settings.limits, policy.agent_budget());
@@ -192,6 +202,7 @@ impl Plan<'_> {
             options.profile.as_ref().map_or(Ok(Hooks::default()), |profile| Hooks::listen(profile, workers.clone()))?;
         environment.set(copies.variables().chain(hooks.variable()).chain([(SANDBOX.into(), id.as_str().into())]));
         environment.set(trust.as_ref().map_or(Vec::new(), |trust| trust.variables(&environment.variables)));
+        environment.set(relays.variables());
         let launch: Launch = Launch {
             argv: options.command.clone(),
             env: environment.variables,
@@ -199,18 +210,14 @@ impl Plan<'_> {
             terminal: desk.take_terminal(),
             limits: settings.limits.floor(),
         };
-        let sink: Sink = Arc::new(move |event| events.send(Message::Gate(event)));
-        let opener = trust.zip(chain).map(|(trust, chain)| {
-            let triage = Arc::clone(&triage);
-            Opener::new(trust, chain, (policy.clone(), dirs.clone()), move || triage.history(), Arc::clone(&sink))
-        });
+        let opener = trust.zip(chain).map(|(trust, chain)| Opener::new(trust, chain));
         let Started { gate, tracker, command } = ready.launch(launch, &watch, &policy::agent_names(), sink)?;
         let command = Arc::new(command);
         triage.attach(Arc::clone(&tracker));
         desk.pause_with(Pauser::new(Arc::clone(&triage), Arc::clone(&command), workers.clone()));
         let precedents = Precedents::new(options.mode, options.dry_run, grants);
         Ok(Supervisor {
-            gate: Gates::new(gate, opener),
+            gate: Gates::new(gate, opener, relays, shared),
             command,
             tracker,
             lineages: Lineages::new(scripts, &dirs.sandbox(&id)),
@@ -251,7 +258,12 @@ impl Plan<'_> {
         let is_above = |file: &&PathBuf| file.parent().is_some_and(|parent| workspace.root().starts_with(parent));
         let hidden = copies.withheld().filter(is_above).cloned().collect();
         let outer = [policy.outer_ring(self.can_ask()), self.places.clone(), grants.places()].concat();
-        let ours = Vec::from_iter([directory].into_iter().chain(trust.map(|trust| trust.directory().to_owned())));
+        let mut ours = Vec::from_iter([directory].into_iter().chain(trust.map(|trust| trust.directory().to_owned())));
+        if policy.key_agents().gpg {
+            let home = dirs.sandbox(&self.id).join(GPG_HOME);
+            DirBuilder::new().mode(0o700).create(&home)?;
+            ours.push(home);
+        }
         let floor = rings::lay_rings(policy, workspace, dirs, Beyond { outer, hidden, ..Beyond::default() }, &ours)?;
         Ok((Arc::new(floor), copies))
     }

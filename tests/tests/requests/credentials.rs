@@ -7,7 +7,8 @@ use crate::{heard, routine, world, world_with};
 const CREDENTIAL: &str = "[[credential]]\nenv = 'API_KEY'\nhost = 'api.test'";
 const LOGIN: &str = r#"curl -si --compressed -H "Authorization: Bearer $API_KEY" https://api.test/login"#;
 /// All that a process can learn about itself, its neighbours and the user's settings.
-pub const SEARCH: &str = "env; git config -l; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline ~/.npmrc 2> /dev/null; true";
+pub const SEARCH: &str =
+    "env; git config -l; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline ~/.npmrc 2> /dev/null; true";
 
 /// A part of the token as it is, and in base64 at each offset.
 const TRACES: [&str; 4] = ["0123456789", "MDEyMzQ1Njc4", "MTIzNDU2Nzg5", "MjM0NTY3"];
@@ -36,7 +37,8 @@ fn assert_no_trace(world: &World, text: &str) {
 #[test]
 fn the_server_gets_the_value_and_the_sandbox_never_does() {
     let world = world_with_token("");
-    let script = format!(r#"{LOGIN}; curl -si --http1.1 --compressed -u "ada:$API_KEY" https://api.test/login; {SEARCH}"#);
+    let script =
+        format!(r#"{LOGIN}; curl -si --http1.1 --compressed -u "ada:$API_KEY" https://api.test/login; {SEARCH}"#);
     let said = routine(&world, &script).stdout;
     assert_eq!(logins(&world), [format!("api.test Bearer {TOKEN}"), format!("api.test ada:{TOKEN}")]);
     assert_eq!(uses(&world), ["API_KEY api.test:443 true"; 2]);
@@ -124,4 +126,20 @@ fn the_presets_use_the_logins_that_the_user_has() {
     let ran = world.run(&["--with", "github", "--with", "npm"], &format!("{script}; {SEARCH}")).ok();
     assert_eq!(logins(&world), [format!("github.com oauth2:{TOKEN}"), format!("registry.npmjs.org Bearer {TOKEN}")]);
     assert_no_trace(&world, &ran.stdout);
+}
+
+#[test]
+fn the_manuals_rules_allow_the_agents_branches_and_no_other_push() {
+    let manual = include_str!("../../../docs/own-branches.md");
+    let world = world();
+    world.write("../.config/syshold/policy.toml", manual.split("```").nth(1).unwrap().trim_start_matches("toml"));
+    world.sh("for name in shop other; do git clone -q --bare . ~/forge/acme/$name.git; done").ok();
+    let script = "git commit -q --allow-empty -m new
+        for push in 'shop.git HEAD:refs/heads/agent/fix' 'shop.git HEAD:main' 'other.git HEAD:refs/heads/agent/fix' \
+            'shop.git +HEAD~:agent/fix' 'shop.git :agent/fix'
+        do git push -q https://github.com/acme/$push; echo $?; done";
+    let ran = world.run(&["--with", "github"], script).ok();
+    assert_eq!(ran.stdout, "0\n1\n1\n1\n1\n", "{ran}");
+    assert_eq!(world.sh("git -C ~/forge/acme/shop.git log -1 --format=%s agent/fix").ok().stdout, "new\n");
+    assert_eq!(world.sh(script).stdout, "0\n".repeat(5));
 }

@@ -5,6 +5,7 @@ mod chain;
 mod clients;
 mod credentials;
 mod holds;
+mod keys;
 mod protocols;
 mod pushes;
 mod real;

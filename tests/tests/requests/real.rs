@@ -3,7 +3,7 @@
 use std::{path::PathBuf, sync::LazyLock};
 
 use anyhow::Result;
-use syshold_tests::{Job, World, build_directory, supplies, wait_until};
+use syshold_tests::{Job, World, build_directory, supplies, wait_for, wait_until};
 
 const RULES: &str = r#"version = 1
 [[rule]]
@@ -239,10 +239,49 @@ fn a_private_repository_is_cloned_and_pushed_to_with_a_placeholder() {
     world.sh("git push https://ada:made-up-word@gitea.test:3000/ada/shop.git main; echo made-up-word > ~/word").ok();
     let clone = "git clone -q https://gitea.test:3000/ada/shop.git copy";
     assert!(!world.sh(&format!("GIT_TERMINAL_PROMPT=0 {clone}")).succeeded());
-    let credential = "env = 'GITEA'\nhost = 'gitea.test'\nport = 3000\nfrom = ['sh', '-c', 'cat ~/word']\ngit_user = 'ada'";
+    let credential =
+        "env = 'GITEA'\nhost = 'gitea.test'\nport = 3000\nfrom = ['sh', '-c', 'cat ~/word']\ngit_user = 'ada'";
     world.write("../.config/syshold/policy.toml", format!("{RULES}\n[[credential]]\n{credential}"));
     let push = "cd copy; git commit -q --allow-empty -m 1; git push -q origin HEAD:refs/heads/agent/fix";
     is_routine(&world, &format!("set -e; {clone}; {push}; ({} || true) > ../found", crate::credentials::SEARCH));
     world.sh("git ls-remote --exit-code https://ada:made-up-word@gitea.test:3000/ada/shop.git agent/fix").ok();
-    world.sh("grep -q GITEA= found && ! grep -r -e made-up-word -e $(printf ada:made-up-word | base64) . ~/.local/state").ok();
+    world
+        .sh("grep -q GITEA= found && ! grep -r -e made-up-word -e $(printf ada:made-up-word | base64) . ~/.local/state")
+        .ok();
+}
+
+const SSHD: &str = r#"cd ~/servers; ssh-keygen -q -t ed25519 -N '' -f host; cp ~/.ssh/id_ed25519.pub authorized
+echo "github.com $(cat host.pub)" > ~/.ssh/known_hosts; ssh-keygen -qH 2> /dev/null
+LD_LIBRARY_PATH=$SERVERS/sshd/usr/lib/x86_64-linux-gnu exec $SERVERS/sshd/usr/sbin/sshd -De -f /dev/null -h $PWD/host \
+    -o ListenAddress=203.0.113.20 -o AuthorizedKeysFile=$PWD/authorized -o StrictModes=no -o PidFile=none"#;
+
+/// The test's own sshd stands for a known forge.
+#[test]
+fn a_login_over_ssh_names_its_host_and_fetching_asks_once() {
+    let mut world = world();
+    world.sh("rm -rf ~/.ssh; git clone -q --bare . ~/shop.git").ok();
+    crate::keys::add_ssh_agent(&mut world);
+    world
+        .root_sh("echo 203.0.113.20 github.com >> /etc/hosts; echo 0 > /proc/sys/net/ipv4/ip_unprivileged_port_start")
+        .ok();
+    serve(&world, SSHD, "203.0.113.20:22");
+    let clone = format!("git clone -q github.com:{} copy", world.path("../shop.git").display());
+    let with = ["--with", "ssh", "--on-hold", "wait"];
+
+    assert!(!world.run(&with[..2], &clone).succeeded() && !world.exists("copy"));
+    let mut job = world.start(world.sandbox(&with, &format!("set -e; {clone}; cd copy; git fetch -q; git pull -q")));
+    let hold = world.hold("");
+    assert_eq!([&hold["action"], &hold["target"], &hold["rule"]], ["sign", "github.com:22", "login"], "{hold}");
+    assert!(hold["lineage"].to_string().contains("git-upload-pack") && job.is_running());
+    world.approve(&hold, &[]);
+    job.wait().ok();
+    assert_eq!(world.questions().len(), 1);
+
+    let job = world.start(world.sandbox(&with, "cd copy; git commit -qS --allow-empty -m signed; git push -q"));
+    for action in ["exec", "connect", "sign"] {
+        let next = || world.holds().into_iter().find(|hold| hold["action"] == action);
+        world.approve(&wait_for(action, next), &[]);
+    }
+    job.wait().ok();
+    world.sh("git -C ~/shop.git verify-commit HEAD").ok();
 }

@@ -11,7 +11,7 @@ use crate::world_with;
 /// A sandbox asks ten times. Gives what the user was told, and how many requests the model got.
 fn ask(limit: &str, reply: Value) -> (World, String, usize) {
     let world = world_with(&format!(
-        "[[rule]]\nid = 'near'\naction = 'connect'\nhost = 'port-*.test'\ntier = 'allow'
+        "[[rule]]\nid = 'near'\naction = 'connect'\nwhen = 'loopback'\ntier = 'allow'
          [[rule]]\nid = 'model'\naction = 'request'\nhost = 'port-*.test'\ntier = 'allow'
          [agent]\nmodel_hosts = ['port-*.test']\n[limits]\n{limit}
          [[price]]\nmodel = ['small']\ninput = 1000\noutput = 10000\ncache_read = 100"

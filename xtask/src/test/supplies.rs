@@ -11,7 +11,7 @@ pub const LINTERS: [&str; 2] = ["python3-pip", "shellcheck"];
 /// The programs that tests run.
 const PROGRAMS: &str = "\
     acl attr btrfs-progs bubblewrap build-essential busybox-static ccache cmake curl default-jdk-headless e2fsprogs \
-    gh git golang-go iproute2 jq libpython3.11-testsuite maven musl-tools netcat-openbsd openssh-client openssl perl \
+    gh git gnupg golang-go iproute2 jq libpython3.11-testsuite maven musl-tools netcat-openbsd openssh-client openssl perl \
     postgresql-client procps python3 python3-jsonschema python3-pip python3-venv rsync ruby socat sqlite3 strace \
     sudo tmux unzip vim wget xfsprogs zip zsh zstd";
 

@@ -58,7 +58,7 @@ bitflags::bitflags! {
         const SAME_REPOSITORY = 1 << 27;
         /// One of a few small files that git ignored when the run began, and neither a secret nor a database.
         const SMALL_IGNORED = 1 << 28;
-        /// The user already has these bytes at this path.
+        /// The user already has these bytes at this path. Of a login: the sandbox has been allowed one there before.
         const KNOWN = 1 << 29;
         /// The listener is a UDP socket that binds a port.
         const UDP = 1 << 30;
@@ -67,7 +67,7 @@ bitflags::bitflags! {
         /// Nothing proves that the ref keeps the commits that it has.
         const FORCED = 1 << 32;
         const DELETES_REF = 1 << 33;
-        /// A request's body, or a push's refs, had to be known and could not be.
+        /// A request's body, a push's refs or what a signature is for had to be known and could not be.
         const UNREAD = 1 << 34;
         /// The request opens a WebSocket, whose messages are not judged.
         const WEBSOCKET = 1 << 35;
@@ -75,6 +75,8 @@ bitflags::bitflags! {
         const PROXY = 1 << 36;
         /// The request makes a model work, and counts against the agent's budget.
         const METERED = 1 << 37;
+        /// The signature would log in to a server.
+        const LOGIN = 1 << 38;
     }
 }
 

@@ -40,6 +40,7 @@ pub enum Kind {
     Listen,
     Request,
     Push,
+    Sign,
 }
 
 /// How much stands between an action and its effect, least first.

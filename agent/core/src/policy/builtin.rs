@@ -24,6 +24,7 @@ const FILES: &[(&str, &str)] = embed![
     "default/outside",
     "default/models",
     "default/pushes",
+    "default/signatures",
     "tools/asdf",
     "tools/bun",
     "tools/ccache",
@@ -63,8 +64,10 @@ const FILES: &[(&str, &str)] = embed![
     "presets/agent-key",
     "presets/github",
     "presets/gitlab",
+    "presets/gpg",
     "presets/npm",
     "presets/pypi",
+    "presets/ssh",
 ];
 
 /// A built-in policy's name and text.

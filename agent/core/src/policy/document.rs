@@ -39,6 +39,7 @@ pub struct Document {
     pub scripts: Scripts,
     pub environment: Environment,
     pub network: Network,
+    pub keys: Keys,
     pub limits: Limits,
     pub holds: Holds,
     pub undo: Undo,
@@ -46,6 +47,13 @@ pub struct Document {
     pub rule: Vec<Spanned<Rule>>,
     pub credential: Vec<credential::Entry>,
     pub price: Vec<Price>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table under `[keys]`")]
+pub struct Keys {
+    pub ssh: Option<bool>,
+    pub gpg: Option<bool>,
 }
 
 #[derive(Debug, Default, Deserialize)]

@@ -156,6 +156,7 @@ fn hazards(question: &Decision) -> Facts {
         (Kind::Connect, _) => Facts::AFTER_SECRET,
         (Kind::Request, _) => Facts::AFTER_SECRET | Facts::WEBSOCKET,
         (Kind::Push, _) => Facts::AFTER_SECRET | Facts::FORCED | Facts::DELETES_REF,
+        (Kind::Sign, _) => Facts::LOGIN | Facts::UNREAD,
         (Kind::Script, _) => Facts::PIN_CHANGED | Facts::LOGIN_CHANGED | Facts::UNREADABLE,
         (Kind::Exec, _) => Facts::UNIDENTIFIED,
         (Kind::Read | Kind::Listen, _) => Facts::empty(),

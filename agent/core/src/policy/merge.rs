@@ -40,6 +40,7 @@ impl Policy {
             environment: Default::default(),
             settings: Default::default(),
             budget: Default::default(),
+            key_agents: Default::default(),
             places,
             warnings,
             earlier_files,
@@ -74,6 +75,7 @@ impl Policy {
         let file = &mut part.document;
         self.settings.apply(file);
         self.budget.apply(file);
+        self.key_agents.apply(file, &places);
         self.files.apply(file, is_built_in, &places);
         self.apply_agent(file);
         self.git_keys.append(take(&mut file.git.runs_programs));
@@ -95,6 +97,7 @@ impl Policy {
     fn tighten(&mut self, file: &mut Document) {
         self.settings.tighten(file);
         self.budget.tighten(file);
+        self.key_agents.tighten(file);
         self.files.close(&file.files.closed, &self.places);
         self.files.secrets.widen(take(&mut file.files.secrets));
         self.files.databases.widen(take(&mut file.files.databases));

@@ -12,6 +12,7 @@ mod diagnostic;
 mod document;
 mod environment;
 mod files;
+mod keys;
 mod layers;
 mod learn;
 mod login;
@@ -40,6 +41,7 @@ pub use adopt::Draft;
 pub use agent::{Memory, agent_names, choose_profile};
 pub use budget::AgentBudget;
 pub use credential::{Credential, Source};
+pub use keys::KeyAgents;
 pub use layers::Sources;
 pub use learn::learn;
 pub use pattern::{resolve_existing, resolve_parent};
@@ -71,6 +73,7 @@ pub struct Policy {
     environment: environment::Environment,
     settings: Settings,
     budget: AgentBudget,
+    key_agents: KeyAgents,
     places: Places,
     warnings: Vec<String>,
     earlier_files: Vec<String>,

@@ -90,7 +90,8 @@ impl Rule {
 
     /// What makes it a rule that could never match, and the mend.
     pub fn contradiction(&self) -> Option<(&'static str, &'static str)> {
-        let is_network: bool = self.concerns(Kind::Connect) || self.concerns(Kind::Listen) || self.is_about_http();
+        let is_network: bool =
+            [Kind::Connect, Kind::Listen, Kind::Sign].iter().any(|kind| self.concerns(*kind)) || self.is_about_http();
         let has_empty_list: bool = self.path.as_ref().is_some_and(List::is_empty)
             || self.host.as_ref().is_some_and(List::is_empty)
             || self.method.as_ref().is_some_and(List::is_empty)

@@ -58,6 +58,11 @@ impl Options {
         let (target, facts): (Target, Facts) = match (self.action, lineage.actor()) {
             (Kind::Exec, Some(program)) => (Target::Path(program.exe.clone()), Facts::empty()),
             (Kind::Connect | Kind::Listen, _) => address(self.action, &self.target[0])?,
+            (Kind::Sign, _) => {
+                let target = self.target[0].to_string_lossy().parse::<Target>()?;
+                let facts = if target.path().is_some() { Facts::empty() } else { Facts::LOGIN };
+                (target, facts)
+            }
             (kind @ (Kind::Request | Kind::Push), _) => {
                 let (http, facts) = request(kind, &self.target)?;
                 if !policy.opens(&http.server) {

@@ -47,6 +47,7 @@ impl Supervisor {
 
     /// What releases an allowed call.
     pub(super) fn verdict(&mut self, case: &Case) -> Result<Verdict> {
+        case.actions.iter().for_each(|ruled| self.gate.relays.follow(&ruled.action, &case.lineage));
         let Some((connect, names)) = self.opened(case) else { return Ok(Verdict::Allow(case.permit.clone())) };
         let mut real = case.permit.redirect.unwrap_or(connect.given);
         real.set_ip(real.ip().to_canonical());
