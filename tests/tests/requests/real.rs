@@ -243,7 +243,7 @@ fn a_private_repository_is_cloned_and_pushed_to_with_a_placeholder() {
         "env = 'GITEA'\nhost = 'gitea.test'\nport = 3000\nfrom = ['sh', '-c', 'cat ~/word']\ngit_user = 'ada'";
     world.write("../.config/syshold/policy.toml", format!("{RULES}\n[[credential]]\n{credential}"));
     let push = "cd copy; git commit -q --allow-empty -m 1; git push -q origin HEAD:refs/heads/agent/fix";
-    is_routine(&world, &format!("set -e; {clone}; {push}; ({} || true) > ../found", crate::credentials::SEARCH));
+    is_routine(&world, &format!("set -e; {clone}; {push}; set +e; ({}) > ../found", crate::credentials::SEARCH));
     world.sh("git ls-remote --exit-code https://ada:made-up-word@gitea.test:3000/ada/shop.git agent/fix").ok();
     world
         .sh("grep -q GITEA= found && ! grep -r -e made-up-word -e $(printf ada:made-up-word | base64) . ~/.local/state")
@@ -278,9 +278,9 @@ fn a_login_over_ssh_names_its_host_and_fetching_asks_once() {
     assert_eq!(world.questions().len(), 1);
 
     let job = world.start(world.sandbox(&with, "cd copy; git commit -qS --allow-empty -m signed; git push -q"));
-    for action in ["exec", "connect", "sign"] {
-        let next = || world.holds().into_iter().find(|hold| hold["action"] == action);
-        world.approve(&wait_for(action, next), &[]);
+    for is_login in [false, true] {
+        let next = || world.holds().into_iter().find(|hold| (hold["action"] == "sign") == is_login);
+        world.approve(&wait_for("the next hold", next), &[]);
     }
     job.wait().ok();
     world.sh("git -C ~/shop.git verify-commit HEAD").ok();
