@@ -20,7 +20,7 @@ const LAYERS: [(&str, &str); 15] = [
     ("person", "acceptor floor undo"),
     ("hook", "acceptor policy undo"),
     ("assess", "floor net policy undo workspace"),
-    ("opened", "gate policy undo workspace"),
+    ("opened", "acceptor gate policy undo workspace"),
     ("supervisor", "assess audit floor gate hook judge net opened person policy script undo workspace"),
     ("cli", "assess audit floor hook judge net person policy script supervisor undo workspace"),
 ];

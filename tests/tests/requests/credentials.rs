@@ -143,3 +143,19 @@ fn the_manuals_rules_allow_the_agents_branches_and_no_other_push() {
     assert_eq!(world.sh("git -C ~/forge/acme/shop.git log -1 --format=%s agent/fix").ok().stdout, "new\n");
     assert_eq!(world.sh(script).stdout, "0\n".repeat(5));
 }
+
+#[test]
+fn gh_gitlab_and_pypi_use_theirs() {
+    let mut world = world();
+    world.write("../.config/gh/hosts.yml", format!("github.com:\n    user: ada\n    oauth_token: {TOKEN}\n"));
+    world.write("../.pypirc", format!("[testpypi]\r\npassword = other\r\n[pypi]\r\npassword = {TOKEN}\r\n"));
+    world.export("GITLAB_TOKEN", TOKEN);
+    world.export("GH_NO_UPDATE_NOTIFIER", "1");
+    let script = r#"gh api /login; cat ~/.config/gh/hosts.yml ~/.pypirc
+        curl -sf --compressed -H "Authorization: Bearer $GITLAB_TOKEN" https://gitlab.com/login
+        curl -sf --compressed -u "$TWINE_USERNAME:$TWINE_PASSWORD" https://upload.pypi.org/login"#;
+    let ran = world.run(&["--with", "github,gitlab,pypi"], &format!("{script}; {SEARCH}")).ok();
+    let expected = ["api.github.com token ", "gitlab.com Bearer ", "upload.pypi.org __token__:"];
+    assert_eq!(logins(&world), expected.map(|start| format!("{start}{TOKEN}")), "{ran}");
+    assert_no_trace(&world, &ran.stdout);
+}

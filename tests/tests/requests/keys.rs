@@ -1,7 +1,7 @@
 //! The user's real ssh and gpg agents sign for a sandbox, and do nothing else for it.
 
 use serde_json::Value;
-use syshold_tests::{World, wait_until};
+use syshold_tests::{USER, World, wait_until};
 
 const SSH: &str = "mkdir -p ~/.ssh; ssh-keygen -q -t ed25519 -N '' -f ~/.ssh/id_ed25519; ssh-add -q ~/.ssh/id_ed25519
     echo \"ada $(cat ~/.ssh/id_ed25519.pub)\" > ~/.ssh/allowed_signers
@@ -65,7 +65,20 @@ fn with_no_agent_the_message_says_how_to_start_one() {
 
 #[test]
 fn gpg_signs_a_commit_and_neither_decrypts_nor_exports() {
-    let world = World::new();
+    only_signs(&World::new());
+}
+
+/// There gpg looks for its agent outside its home.
+#[test]
+fn gpg_does_the_same_in_a_login_session() {
+    let (world, uid) = (World::new(), USER);
+
+    world.root_sh(&format!("install -d -m 700 -o {uid} /run/user/{uid}")).ok();
+    only_signs(&world);
+    world.sh(&format!("set -e; cd /run/user/{uid}/gnupg; test -S S.gpg-agent; ! ls -d d.*")).ok();
+}
+
+fn only_signs(world: &World) {
     world.sh(&format!("set -e; {GPG}")).ok();
     let ran = world.run(&["--with", "gpg"], COMMIT).ok();
     assert!(world.questions().is_empty() && signatures(&world) == ["signature"], "{ran}");
