@@ -54,7 +54,7 @@ use tokio_rustls::LazyConfigAcceptor;
 use crate::world::FORKING;
 
 pub const AUTHORITY: &str = "ca.pem";
-pub const TOKEN: &str = "made/up+token-0123456789";
+pub const TOKEN: &str = "made/up+token-q7Zk41xWm93Lp0Rv";
 pub const TLS_HANDSHAKE: u8 = 0x16;
 
 type Body = BoxBody<Bytes, hyper::Error>;

@@ -11,7 +11,7 @@ pub const SEARCH: &str =
     "env; git config -l; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline ~/.npmrc 2> /dev/null; true";
 
 /// A part of the token as it is, and in base64 at each offset.
-const TRACES: [&str; 4] = ["0123456789", "MDEyMzQ1Njc4", "MTIzNDU2Nzg5", "MjM0NTY3"];
+const TRACES: [&str; 4] = ["q7Zk41xWm93Lp0Rv", "cTdaazQxeFdtOTNM", "N1prNDF4V205M0xw", "Wms0MXhXbTkzTHAw"];
 
 fn world_with_token(more: &str) -> World {
     let mut world = world_with(&format!("{CREDENTIAL}\n{more}"));
