@@ -236,7 +236,10 @@ fn grpc_a_websocket_and_events_through_squid() {
 fn a_private_repository_is_cloned_and_pushed_to_with_a_placeholder() {
     let world = world();
     serve(&world, GITEA, ":3000");
-    world.sh("git push https://ada:made-up-word@gitea.test:3000/ada/shop.git main; echo made-up-word > ~/word").ok();
+    world.sh("git push https://ada:made-up-word@gitea.test:3000/ada/shop.git main").ok();
+    // Unlike the password, it is on no other test's command line, which the search would find.
+    let token = "gitea admin user generate-access-token --raw -u ada -t sandbox --scopes write:repository";
+    world.sh(&format!("GITEA_WORK_DIR=~/servers {token} | tail -1 > ~/word; grep -xE '[0-9a-f]{{40}}' ~/word")).ok();
     let clone = "git clone -q https://gitea.test:3000/ada/shop.git copy";
     assert!(!world.sh(&format!("GIT_TERMINAL_PROMPT=0 {clone}")).succeeded());
     let credential =
@@ -245,9 +248,8 @@ fn a_private_repository_is_cloned_and_pushed_to_with_a_placeholder() {
     let push = "cd copy; git commit -q --allow-empty -m 1; git push -q origin HEAD:refs/heads/agent/fix";
     is_routine(&world, &format!("set -e; {clone}; {push}; set +e; ({}) > ../found", crate::credentials::SEARCH));
     world.sh("git ls-remote --exit-code https://ada:made-up-word@gitea.test:3000/ada/shop.git agent/fix").ok();
-    world
-        .sh("grep -q GITEA= found && ! grep -r -e made-up-word -e $(printf ada:made-up-word | base64) . ~/.local/state")
-        .ok();
+    world.sh("(cat ~/word; printf ada:%s $(cat ~/word) | base64) > ~/forms; grep -q GITEA= found").ok();
+    assert_eq!(world.sh("grep -rlFf ~/forms . ~/.local/state ~/word").stdout.lines().count(), 1);
 }
 
 const SSHD: &str = r#"cd ~/servers; ssh-keygen -q -t ed25519 -N '' -f host; cp ~/.ssh/id_ed25519.pub authorized
