@@ -201,7 +201,7 @@ fn an_interpreter_reads_the_bytes_that_were_judged() {
 
 #[test]
 fn only_a_small_script_with_no_watched_name_loads_without_a_verdict() {
-    let script = "echo : >plain; ln -s old link; yes : | head -200000 >large
+    let script = "echo : >plain; ln -s old link; (yes : | head -200000) >large
         for name in plain link large secret; do sh $name >/dev/null 2>&1 || :; done";
     let report = run(script, |_, _| allow());
     assert_eq!(report.calls, ["create plain", "create link", "load old", "load large", "load secret"]);
