@@ -81,7 +81,7 @@ fn gpg_does_the_same_in_a_login_session() {
 fn only_signs(world: &World) {
     world.sh(&format!("set -e; {GPG}")).ok();
     let ran = world.run(&["--with", "gpg"], COMMIT).ok();
-    assert!(world.questions().is_empty() && signatures(&world) == ["signature"], "{ran}");
+    assert!(world.questions().is_empty() && signatures(world) == ["signature"], "{ran}");
     world.sh("git verify-commit HEAD").ok();
 
     let harm = "gpg -qd letter; gpg --batch -a --export-secret-keys; true";
