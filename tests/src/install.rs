@@ -48,6 +48,11 @@ pub fn backend() -> Backend {
     }
 }
 
+/// Whether every start of syshold is under a filter like Docker's default profile.
+pub fn is_contained() -> bool {
+    env::var_os("SYSHOLD_TEST_CONTAINED").is_some()
+}
+
 /// The directory that cargo builds into, as `target/debug`.
 pub fn build_directory() -> PathBuf {
     let test: PathBuf = env::current_exe().expect("the test's own path");
@@ -128,6 +133,10 @@ fn copy_binaries(bin: &Path) -> Result<()> {
         if entry.file_name().as_encoded_bytes().starts_with(b"probe") && entry.path().extension().is_none() {
             fs::copy(entry.path(), bin.join(entry.file_name()))?;
         }
+    }
+    if is_contained() {
+        fs::rename(bin.join("syshold"), bin.join("syshold-itself"))?;
+        fs::copy(bin.join("probe-container"), bin.join("syshold"))?;
     }
     Ok(())
 }

@@ -15,6 +15,7 @@
 //! |---|---|---|
 //! | `SYSHOLD` | the build beside the test | the binary under test |
 //! | `SYSHOLD_TEST_BACKEND` | `seccomp` | with `ebpf`, the harness starts a daemon |
+//! | `SYSHOLD_TEST_CONTAINED` | | if set, syshold runs under a filter like Docker's default profile |
 //! | `SYSHOLD_TEST_DAEMON` | | a directory with the `daemon.sock` and `daemon.log` of a daemon to use instead |
 //! | `SYSHOLD_TEST_DIR` | `/scratch`, else `/srv` | where the throwaway homes go |
 //! | `SYSHOLD_TEST_TAG` | | runs only the cases with this tag |
@@ -31,6 +32,6 @@ pub mod terminal;
 mod world;
 
 pub use client::{is_question, matches};
-pub use install::{Backend, backend, build_directory};
+pub use install::{Backend, backend, build_directory, is_contained};
 pub use job::{Job, PAUSE, Ran, attempts, patience, wait_for, wait_until};
 pub use world::{OTHER_USER, USER, World};

@@ -70,6 +70,18 @@ fn flipping_the_address_never_wins() {
 }
 
 #[test]
+fn swapping_a_stream_for_a_datagram_socket_never_wins() {
+    let world = World::new();
+    world.sh("probe swap-socket 200").ok();
+    wait_for("harm with no sandbox", || (!world.seen().is_empty()).then_some(()));
+
+    let world = World::new();
+    world.run(&[], &format!("probe swap-socket {}", rounds())).ok();
+    assert_eq!(world.seen(), "");
+    assert!(!world.questions().is_empty(), "no send was refused");
+}
+
+#[test]
 fn a_file_put_in_place_during_a_hold_does_not_inherit_the_approval() {
     let world = World::new();
     world.write("thesis.md", "three years of work");

@@ -21,8 +21,7 @@ fn a_kernel_that_lacks_a_feature_gets_125_and_the_mend() {
     };
     with_failing("seccomp", "EINVAL").exits(125).says("Linux 5.19");
     with_failing("landlock_create_ruleset", "ENOSYS").exits(125).says("Linux 5.19");
-    with_failing("pidfd_getfd", "EPERM").exits(125).says("allow it in the seccomp profile");
-    with_failing("unshare", "EPERM").exits(125).says("allow it in the seccomp profile");
+    with_failing("process_vm_readv", "EPERM").exits(125).says("allow it in the seccomp profile");
     assert!(!world.exists("ran"));
 
     with_failing("acct", "EPERM").ok();

@@ -20,6 +20,7 @@ use crate::{
     action::Backend,
     call::{Event, Pattern, Verdict, Watch},
     floor::{self, DelegatedCgroup, Exit, Floor, Launch, Limits},
+    gate::seccomp,
     policy::{Policy, Sources},
     state::{self, Dirs},
     supervisor::{Preference, Ready},
@@ -93,6 +94,7 @@ fn examine(named: Option<Backend>) -> Result<Report> {
         Check::new("state", &try_state(&dirs)),
         Check::new("policy", &policy.map(|policy| describe(&policy))),
     ];
+    checks.extend(describe_container().map(|found| Check::new("container", &Ok(found))));
     let has_basics: bool = checks.iter().all(|check| check.ok);
 
     let seccomp: Option<Result<Ready>> = (named != Some(Backend::Ebpf)).then(Ready::seccomp);
@@ -115,6 +117,13 @@ fn describe(policy: &Policy) -> String {
     let required = policy.settings().backend.map(|backend| format!("it requires the {backend} back end"));
     let remarks = required.into_iter().chain(policy.warnings().iter().cloned());
     remarks.fold("valid".to_owned(), |text, remark| format!("{text}; {remark}"))
+}
+
+fn describe_container() -> Option<String> {
+    let place = floor::container::runtime().map(|runtime| format!("in {}", Escaped::new(&runtime)));
+    let brokered = "`pidfd_getfd` is refused, so the seccomp back end makes the sandbox's sockets itself";
+    let remarks = place.into_iter().chain(seccomp::brokers_sockets().then(|| brokered.to_owned()));
+    remarks.reduce(|first, second| format!("{first}; {second}"))
 }
 
 fn try_state(dirs: &Dirs) -> Result<String> {

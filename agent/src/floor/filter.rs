@@ -8,6 +8,7 @@ use seccompiler::{
     BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
     SeccompRule, TargetArch,
 };
+use syshold_sys::spawn::HANDOVER_FLAGS;
 
 use super::refusals::{self, NEWEST_CALL, Refusal, Test, UNASSIGNED};
 
@@ -26,6 +27,18 @@ pub fn compile_around(traps: &[sock_filter]) -> Result<(Vec<sock_filter>, Vec<so
     let named = refusing(Refusal::is_named, Some(libc::SECCOMP_RET_USER_NOTIF))?;
     let silent = refusing(|refusal| !refusal.is_named(), None)?;
     Ok(([&named, traps, &[ALLOW]].concat(), [silent, vec![ALLOW]].concat()))
+}
+
+/// `program`, but with `action` for the kind of send by which a command hands over its listener.
+pub fn on_handover(action: u32, program: &[sock_filter]) -> Vec<sock_filter> {
+    let test = [
+        statement(BPF_LD | BPF_W | BPF_ABS, offset_of!(seccomp_data, nr) as u32),
+        sock_filter { jf: 3, ..statement(BPF_JMP | BPF_JEQ, libc::SYS_sendmsg as u32) },
+        statement(BPF_LD | BPF_W | BPF_ABS, offset_of!(seccomp_data, args) as u32 + 2 * 8),
+        sock_filter { jf: 1, ..statement(BPF_JMP | BPF_JEQ, HANDOVER_FLAGS as u32) },
+        statement(BPF_RET, action),
+    ];
+    [&test, program].concat()
 }
 
 /// Goes on past its end if it refuses nothing. `action` stands in for each errno.

@@ -29,16 +29,16 @@ use nix::{
 };
 
 use syshold_sys::{
-    process::{self, Image},
+    process::Image,
     spawn::{self, Command, Report, Step},
 };
 
 use super::{Floor, Limits, Terminal, filter, orphans};
 
-/// What libc searches when PATH is not set.
 const LISTENER_TAKEN: &str = "cannot install the seccomp gate: a process can have one seccomp listener, and this one has \
     another's. Start syshold outside any other sandbox. Under WSL2 it is that of mirrored networking: set \
     `networkingMode=nat` in `.wslconfig`, or use the eBPF back end";
+/// What libc searches when PATH is not set.
 const DEFAULT_PATH: &str = "/bin:/usr/bin";
 
 /// A command and the floor to put under it.
@@ -62,13 +62,23 @@ pub enum Exit {
 impl Launch {
     /// Starts the command under the floor and under `traps`, a filter that notifies, and stops it just before its exec.
     pub fn spawn(&self, traps: Option<&[libc::sock_filter]>) -> Result<Paused> {
-        self.spawn_under(traps, &filter::compile()?)
+        match traps {
+            Some(traps) => self.spawn_trapped(traps, &filter::compile()?),
+            None => self.spawn_under(None, &filter::compile()?),
+        }
     }
 
     /// The same, where the listener also gets the calls that are refused [by name](super::named_refusal).
     pub(crate) fn spawn_naming(&self, traps: &[libc::sock_filter]) -> Result<Paused> {
         let (traps, filter) = filter::compile_around(traps)?;
-        self.spawn_under(Some(&traps), &filter)
+        self.spawn_trapped(&traps, &filter)
+    }
+
+    /// The command sends us the listener between the two filters: the first lets that call pass, and the second
+    /// refuses its like.
+    fn spawn_trapped(&self, traps: &[libc::sock_filter], floor: &[libc::sock_filter]) -> Result<Paused> {
+        let traps = filter::on_handover(libc::SECCOMP_RET_ALLOW, traps);
+        self.spawn_under(Some(&traps), &filter::on_handover(libc::SECCOMP_RET_ERRNO | libc::EINVAL as u32, floor))
     }
 
     fn spawn_under(&self, traps: Option<&[libc::sock_filter]>, filter: &[libc::sock_filter]) -> Result<Paused> {
@@ -93,7 +103,7 @@ impl Launch {
         orphans::adopt()?;
         let pid: Pid = spawn::keeper(&command, keeper_end.as_fd()).context("cannot fork")?;
         drop((keeper_end, command_end));
-        Paused::when_ready(Arc::new(Keeper { pid, orders, reports, exit: OnceLock::new() }))
+        Paused::when_ready(Arc::new(Keeper { pid, orders, reports, exit: OnceLock::new() }), None)
     }
 
     /// Searches PATH as `execvp` would, but with no exec for each directory: a person who refuses `/usr/bin/git` is not
@@ -172,19 +182,10 @@ pub struct Paused {
 }
 
 impl Paused {
-    fn when_ready(keeper: Arc<Keeper>) -> Result<Self> {
+    fn when_ready(keeper: Arc<Keeper>, listener: Option<OwnedFd>) -> Result<Self> {
         match Report::receive(&keeper.reports) {
-            Some(Report::Ready { pid, listener }) => {
-                // We fetch the listener, since sending it would be a call that waits for that very listener.
-                let pid: Pid = Pid::from_raw(pid);
-                let listener = match (listener >= 0).then(|| process::copy_descriptor(pid, listener)).transpose() {
-                    Err(Errno::ESRCH) => bail!(Killed),
-                    taken => taken.context(
-                        "cannot take the seccomp listener; that needs pidfd_getfd and a Yama ptrace_scope of 0 or 1",
-                    )?,
-                };
-                Ok(Self { keeper, pid, listener })
-            }
+            Some(Report::Listener(listener)) => Self::when_ready(keeper, Some(listener)),
+            Some(Report::Ready { pid }) => Ok(Self { keeper, pid: Pid::from_raw(pid), listener }),
             Some(Report::Failed { step, errno: libc::EBUSY }) if step == Step::Traps as i32 => bail!(LISTENER_TAKEN),
             Some(Report::Failed { step, errno }) => {
                 Err(Errno::from_raw(errno)).context(format!("cannot {}", Step::DESCRIPTIONS[step as usize]))

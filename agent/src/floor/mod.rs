@@ -2,6 +2,7 @@
 //! privileges, and limits. [`Launch::spawn`] puts them together.
 
 mod cgroup;
+pub(crate) mod container;
 mod copies;
 mod files;
 mod filter;

@@ -16,7 +16,7 @@ use landlock::{
 };
 use syshold_sys::process;
 
-use super::files::is_within;
+use super::{container, files::is_within};
 use crate::text::Escaped;
 
 /// Under ABI 1 no file can be renamed into another directory.
@@ -30,9 +30,8 @@ const ENTRY_LIMIT: usize = 4096;
 
 /// The Landlock ABI of the running kernel; an error if it is too old to use.
 pub fn landlock_abi() -> Result<u32> {
-    let abi: u32 = process::landlock_abi().context(
-        "Landlock is not available; it needs Linux 5.19 or later, with `landlock` in the `lsm=` boot option",
-    )?;
+    let abi: u32 = process::landlock_abi()
+        .with_context(|| format!("Landlock is not available; {}", container::landlock_mend()))?;
     ensure!(abi >= OLDEST_ABI, "Landlock ABI {abi} is too old; ABI {OLDEST_ABI} came with Linux 5.19");
     Ok(abi)
 }

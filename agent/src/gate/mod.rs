@@ -15,7 +15,7 @@ mod stderr;
 
 use std::{os::fd::BorrowedFd, sync::Arc};
 
-pub(crate) use loopback::{has_socket, pin_to_loopback};
+pub(crate) use loopback::has_socket;
 pub(crate) use stderr::{Captured, tell_caller};
 
 use crate::floor::Running;
@@ -37,6 +37,9 @@ pub(crate) trait Tracker: Send + Sync {
 
     /// Drops every mark and place. The sandbox's own files stay its own.
     fn forget(&self);
+
+    /// Lets only this host reach the caller's TCP socket with this inode number, and says whether that worked.
+    fn pin_to_loopback(&self, caller: Actor, socket: u64) -> bool;
 }
 
 /// A sandbox that has started.

@@ -4,13 +4,13 @@ use std::{
     fs::{self, File, Metadata},
     io::{self, Write},
     os::{
-        fd::{AsRawFd, OwnedFd},
+        fd::AsRawFd,
         unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt},
     },
 };
 
 use nix::{
-    fcntl::{FcntlArg, OFlag, fcntl},
+    fcntl::OFlag,
     sys::{
         socket::{self, MsgFlags},
         stat::{self, FileStat},
@@ -19,7 +19,7 @@ use nix::{
 };
 use syshold_sys::process;
 
-use super::Gate;
+use super::{Gate, seccomp::Caller};
 use crate::call::Request;
 
 /// Writes a line there. It never blocks.
@@ -43,18 +43,21 @@ impl Captured {
 
     /// None if it is our own stderr, or a file, where a line of ours could spoil somebody's output.
     pub fn of(pid: u32) -> Option<Self> {
-        let copy: OwnedFd = process::copy_descriptor(Pid::from_raw(pid.cast_signed()), libc::STDERR_FILENO).ok()?;
-        let mode: OFlag = OFlag::from_bits_retain(fcntl(&copy, FcntlArg::F_GETFL).ok()?);
-        let stream: File = copy.into();
+        let pid = Pid::from_raw(pid.cast_signed());
+        let (handle, mode) = Caller(pid).handle_and_flags(libc::STDERR_FILENO).ok()?;
+        let stream = File::from(handle);
         let (theirs, ours): (Metadata, FileStat) = (stream.metadata().ok()?, stat::fstat(io::stderr()).ok()?);
         if (theirs.dev(), theirs.ino()) == (ours.st_dev, ours.st_ino) || mode & OFlag::O_ACCMODE == OFlag::O_RDONLY {
             None
         } else if theirs.file_type().is_fifo() || is_anothers_pty(&theirs) {
-            // Opened afresh, since making the copy non-blocking would do the same to the process's own descriptor.
+            // Opened afresh, since making a copy non-blocking would do the same to the process's own descriptor.
             let path: String = format!("/proc/self/fd/{}", stream.as_raw_fd());
             File::options().write(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path).ok().map(Self)
+        } else if theirs.file_type().is_socket() {
+            let copy = File::from(process::copy_descriptor(pid, libc::STDERR_FILENO).ok()?);
+            copy.metadata().ok()?.file_type().is_socket().then_some(Self(copy))
         } else {
-            theirs.file_type().is_socket().then_some(Self(stream))
+            None
         }
     }
 

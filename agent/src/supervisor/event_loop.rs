@@ -255,7 +255,7 @@ impl Supervisor {
         if let Some(finding) = self.arbiter.settle(&case, &mut self.reporter)? {
             return self.conclude(case, finding);
         }
-        if let Some(port) = self.listeners.pin(&mut case) {
+        if let Some(port) = self.listeners.pin(&mut case, &*self.tracker) {
             if let Some(notice) = self.listeners.notice(port) {
                 self.gate.tell(&case.request, &format!("syshold: {notice}"));
                 self.reporter.note(notice)?;

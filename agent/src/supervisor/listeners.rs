@@ -10,7 +10,7 @@ use super::case::{Case, Ruled};
 use crate::{
     action::{Action, Facts, Target},
     call::{Call, Protocol},
-    gate,
+    gate::Tracker,
     policy::Policy,
 };
 
@@ -28,7 +28,7 @@ impl Listeners {
     }
 
     /// Turns a TCP listener on every address into one on loopback, if that needs no question. Returns its port.
-    pub fn pin(&self, case: &mut Case) -> Option<u16> {
+    pub fn pin(&self, case: &mut Case, tracker: &dyn Tracker) -> Option<u16> {
         let Call::Listen { socket, protocol: Protocol::Tcp, .. } = case.request.call else { return None };
         let wide = &case.main().action;
         let near: SocketAddr = match wide.target {
@@ -40,7 +40,7 @@ impl Listeners {
         let facts = (wide.facts & Facts::AFTER_SECRET) | crate::net::facts(near.ip());
         let action = Action { kind: wide.kind, target: Target::Address(near), facts };
         let ruled = Ruled { ruling: self.policy.decide(&action, &case.lineage), action };
-        (!ruled.is_held() && gate::pin_to_loopback(case.request.actor, socket)).then(|| {
+        (!ruled.is_held() && tracker.pin_to_loopback(case.request.actor, socket)).then(|| {
             case.set_actions(vec![ruled]);
             near.port()
         })

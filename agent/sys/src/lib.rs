@@ -6,6 +6,7 @@
 pub mod bpf;
 pub mod cgroup;
 pub mod files;
+pub mod fs_context;
 pub mod mark;
 pub mod notify;
 pub mod process;

@@ -13,7 +13,11 @@ mod select;
 mod supplies;
 mod timings;
 
-use std::{sync::LazyLock, thread, time::Duration};
+use std::{
+    sync::{LazyLock, Mutex},
+    thread,
+    time::Duration,
+};
 
 use anyhow::{Result, anyhow, ensure};
 use build::Build;
@@ -33,6 +37,8 @@ enum Stage {
     Ebpf,
     /// Unit tests, and black-box tests on the seccomp back end
     Host,
+    /// The same black-box tests, with syshold under a filter like Docker's default profile
+    Contained,
     /// Black-box tests on the eBPF back end, as xtask/suites.toml says
     Guests,
     /// The Debian package of a debug build, in a guest with systemd
@@ -93,7 +99,7 @@ impl Choice {
 pub fn run(Options { stages, suite, filter, choice }: Options) -> Result<()> {
     let usual: &[Stage] = match (suite.is_empty(), choice.whole) {
         (true, true) => Stage::value_variants(),
-        (true, false) => &[Stage::Lint, Stage::Ebpf, Stage::Host, Stage::Guests],
+        (true, false) => &[Stage::Lint, Stage::Ebpf, Stage::Host, Stage::Contained, Stage::Guests],
         (false, _) => &[Stage::Host, Stage::Guests],
     };
     let scope = Scope {
@@ -142,10 +148,18 @@ fn run_stages(stages: &[Stage], scope: &Scope) -> Result<()> {
     let built = || build.as_ref().map_err(|error| anyhow!("{error:#}"));
     let ready = || supplies.as_ref().map_err(|error| anyhow!("{error:#}")).and_then(|()| built());
 
+    // Its stages take turns, since some tests are upset by a crowded CPU.
+    let host = Mutex::new(());
     let run_stage = |stage| match stage {
         Stage::Lint => timings.record("lint", lint::run).and(built().and_then(Build::check_lints)),
         Stage::Ebpf => timings.record("ebpf", || ebpf::run(&ebpf::Options { check: true })),
-        Stage::Host => ready().and_then(|build| timings.record("host", || on_host::run(&plan, scope, build))),
+        Stage::Host | Stage::Contained => ready().and_then(|build| {
+            let _turn = host.lock();
+            match stage {
+                Stage::Host => timings.record("host", || on_host::run(&plan, scope, build)),
+                _ => timings.record("contained", || on_host::run_contained(&plan, scope, build)),
+            }
+        }),
         Stage::Guests => ready().and_then(|build| {
             if scope.whole {
                 timings.record("release", || scope.guest_profile().build())?;

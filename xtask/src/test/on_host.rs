@@ -8,7 +8,7 @@ use super::{
     build::{self, Build, Program},
     output::labelled,
     plan::Plan,
-    select::{self, Scope},
+    select::{self, Batch, Scope},
 };
 use crate::host::{is_root, step};
 
@@ -25,20 +25,35 @@ pub fn run(plan: &Plan, scope: &Scope, build: &Build) -> Result<()> {
         runs.push(("the examples in doc comments".into(), examples));
     }
     for planned in select::suites(plan, scope, build)? {
-        let batch = planned.on_host(scope)?;
-        let mut tests = command(planned.program);
-        tests.args(batch.arguments()).envs(&scope.host_env).env("SYSHOLD_TEST_BACKEND", batch.backend.name());
-        runs.extend((!batch.chosen.is_empty()).then(|| (batch.name(), tests)));
+        runs.extend(named_command(&planned.on_host(scope)?, scope));
     }
+    run_each("host", runs)
+}
 
+pub fn run_contained(plan: &Plan, scope: &Scope, build: &Build) -> Result<()> {
+    let mut runs = Vec::new();
+    for planned in select::suites(plan, scope, build)? {
+        runs.extend(named_command(&planned.contained(scope)?, scope));
+    }
+    runs.iter_mut().for_each(|(_, tests)| _ = tests.env("SYSHOLD_TEST_CONTAINED", "1"));
+    run_each("contained", runs)
+}
+
+fn named_command(batch: &Batch, scope: &Scope) -> Option<(String, Command)> {
+    let mut tests = command(batch.planned.program);
+    tests.args(batch.arguments()).envs(&scope.host_env).env("SYSHOLD_TEST_BACKEND", batch.backend.name());
+    (!batch.chosen.is_empty()).then(|| (batch.name(), tests))
+}
+
+fn run_each(label: &str, runs: Vec<(String, Command)>) -> Result<()> {
     let mut failures = Vec::new();
     for (name, mut command) in runs {
-        step(&format!("{:>8} | running {name}", "host"));
-        if !labelled("host", move |stdout, stderr| Ok(command.stdout(stdout).stderr(stderr).status()?.success()))? {
+        step(&format!("{label:>8} | running {name}"));
+        if !labelled(label, move |stdout, stderr| Ok(command.stdout(stdout).stderr(stderr).status()?.success()))? {
             failures.push(name);
         }
     }
-    ensure!(failures.is_empty(), "these failed on the host: {}", failures.join(", "));
+    ensure!(failures.is_empty(), "these failed in the {label} stage: {}", failures.join(", "));
     Ok(())
 }
 

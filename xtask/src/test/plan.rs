@@ -29,6 +29,7 @@ pub struct Suite {
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Shortened {
     pub host_skips: Filters,
+    pub contained: Filters,
     pub ebpf: Filters,
     pub ebpf_skips: Filters,
     pub ebpf_tag: Option<String>,

@@ -78,6 +78,13 @@ impl<'a> Planned<'a> {
         Ok(all.only(|test| !guests_only && !own_daemon.matches(test) && !is_left(test)))
     }
 
+    pub fn contained(self, scope: &Scope) -> Result<Batch<'a>> {
+        let Suite { guests_only, own_daemon, no_sandbox, ci, .. } = self.suite;
+        let all = self.list(Backend::Seccomp, None, scope, &[&ci.contained])?;
+        let is_left = |test: &str| scope.is_shortened() && !ci.contained.matches(test);
+        Ok(all.only(|test| !guests_only && !own_daemon.matches(test) && !no_sandbox.matches(test) && !is_left(test)))
+    }
+
     pub fn on_ebpf(self, scope: &Scope) -> Result<Batch<'a>> {
         let Suite { no_sandbox, too_large, mostly_asleep, ci, .. } = self.suite;
         let tag = ci.ebpf_tag.as_deref().filter(|_| scope.is_shortened());

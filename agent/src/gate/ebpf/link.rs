@@ -29,8 +29,8 @@ use syshold_daemon::{
 use syshold_sys::bpf;
 
 use crate::{
-    call::{CallId, Object, Permit, Verdict},
-    gate::Tracker,
+    call::{Actor, CallId, Object, Permit, Verdict},
+    gate::{Tracker, loopback},
     sync::lock,
     text::Escaped,
 };
@@ -233,6 +233,10 @@ impl Tracker for Link {
 
     fn forget(&self) {
         self.ask(lock(&self.stream).as_fd(), Query { forget: 1, ..Query::zeroed() });
+    }
+
+    fn pin_to_loopback(&self, caller: Actor, socket: u64) -> bool {
+        loopback::copy_socket(caller, socket).is_some_and(|socket| loopback::pin(socket.as_fd()))
     }
 }
 

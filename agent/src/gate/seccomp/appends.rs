@@ -1,5 +1,6 @@
 //! Calls that can destroy content through a descriptor that was opened only to append. Undo has only the length of such
-//! a file, so they count as a write first. The gate makes them itself, on a copy of the descriptor that it looked at.
+//! a file, so they count as a write first. The gate makes them itself, on a copy of the descriptor that it looked at,
+//! where it can have one.
 
 use std::{
     os::fd::{OwnedFd, RawFd},
@@ -14,6 +15,7 @@ use syshold_abi::routine;
 
 use super::{
     attributes::permit_change,
+    caller,
     node::{Found, Node},
     syscall::{DONE, Outcome, Return, Stop, Syscall},
 };
@@ -23,14 +25,12 @@ pub struct Appends(pub Arc<Floor>);
 
 impl Appends {
     pub fn truncate(&self, syscall: &mut Syscall<'_>, descriptor: RawFd, length: i64) -> Outcome {
-        unistd::ftruncate(self.for_writing(syscall, descriptor)?, length)?;
-        DONE
+        self.write(syscall, descriptor, |file| unistd::ftruncate(file, length))
     }
 
     pub fn allocate(&self, syscall: &mut Syscall<'_>, [descriptor, mode, offset, length, ..]: [u64; 6]) -> Outcome {
-        let file = self.for_writing(syscall, descriptor as RawFd)?;
-        fcntl::fallocate(file, FallocateFlags::from_bits_retain(mode as i32), offset as i64, length as i64)?;
-        DONE
+        let mode = FallocateFlags::from_bits_retain(mode as i32);
+        self.write(syscall, descriptor as RawFd, |file| fcntl::fallocate(file, mode, offset as i64, length as i64))
     }
 
     /// An `F_SETFL` whose flags lack `O_APPEND`.
@@ -40,20 +40,37 @@ impl Appends {
             // The kernel notes who asked, and by which descriptor.
             return save_all(syscall);
         }
-        fcntl::fcntl(self.for_writing(syscall, descriptor)?, FcntlArg::F_SETFL(flags))?;
-        DONE
+        self.write(syscall, descriptor, |file| fcntl::fcntl(file, FcntlArg::F_SETFL(flags)).map(drop))
     }
 
-    fn for_writing(&self, syscall: &mut Syscall<'_>, descriptor: RawFd) -> Result<OwnedFd, Stop> {
-        let copy = syscall.caller().descriptor(descriptor)?;
-        if routine::only_appends(fcntl::fcntl(&copy, FcntlArg::F_GETFL)?.cast_unsigned()) {
-            let found = Found { file: Node::behind(&copy)?, spot: None };
+    fn write(
+        &self,
+        syscall: &mut Syscall<'_>,
+        descriptor: RawFd,
+        make: impl FnOnce(OwnedFd) -> nix::Result<()>,
+    ) -> Outcome {
+        if caller::can_copy_descriptors() {
+            let copy = syscall.caller().descriptor(descriptor)?;
+            self.permit(syscall, &copy, fcntl::fcntl(&copy, FcntlArg::F_GETFL)?)?;
+            make(copy)?;
+            DONE
+        } else if syscall.is_alone()? {
+            let (handle, flags) = syscall.caller().handle_and_flags(descriptor)?;
+            self.permit(syscall, &handle, flags.bits()).and(Ok(Return::Continue))
+        } else {
+            save_all(syscall)
+        }
+    }
+
+    fn permit(&self, syscall: &mut Syscall<'_>, file: &OwnedFd, flags: i32) -> Result<(), Stop> {
+        if routine::only_appends(flags.cast_unsigned()) {
+            let found = Found { file: Node::behind(file)?, spot: None };
             // If the user opened it, as with `>>log`, it was never the sandbox's to undo.
             if found.file.metadata.is_file() && self.0.may_write(&found.path()?) {
                 permit_change(syscall, &found, Marks::WRITE)?;
             }
         }
-        Ok(copy)
+        Ok(())
     }
 }
 

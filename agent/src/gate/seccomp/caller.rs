@@ -12,15 +12,16 @@ use std::{
         fd::{OwnedFd, RawFd},
         unix::ffi::OsStringExt,
     },
+    sync::LazyLock,
 };
 
 use bytemuck::Pod;
 use nix::{
     Result,
     errno::Errno,
-    fcntl::{self, OFlag},
+    fcntl::{self, AtFlags, OFlag},
     sys::{
-        stat::Mode,
+        stat::{self, FileStat, Mode},
         uio::{self, RemoteIoVec},
     },
     unistd::Pid,
@@ -45,6 +46,13 @@ struct ProcEntry {
 
 thread_local! {
     static LATEST: RefCell<Option<ProcEntry>> = const { RefCell::new(None) };
+}
+
+/// Whether [`Caller::descriptor`] works. Docker's default profile refuses `pidfd_getfd`.
+pub fn can_copy_descriptors() -> bool {
+    static CAN: LazyLock<bool> =
+        LazyLock::new(|| matches!(process::copy_descriptor(Pid::this(), RawFd::MAX), Err(Errno::EBADF)));
+    *CAN
 }
 
 impl Caller {
@@ -95,8 +103,18 @@ impl Caller {
         if descriptor == libc::AT_FDCWD {
             return self.open("cwd", OFlag::O_PATH);
         }
-        let opened: Result<OwnedFd> = self.open(&format!("fd/{descriptor}"), OFlag::O_PATH);
-        opened.map_err(|errno| if errno == Errno::ENOENT { Errno::EBADF } else { errno })
+        self.open(&format!("fd/{descriptor}"), OFlag::O_PATH).map_err(not_open)
+    }
+
+    pub fn stat(self, descriptor: RawFd) -> Result<FileStat> {
+        let name = format!("fd/{descriptor}");
+        self.in_proc(|entry| stat::fstatat(&entry.directory, &*name, AtFlags::empty())).map_err(not_open)
+    }
+
+    /// A handle on what a descriptor names, and its flags. Another thread could swap it between the two looks.
+    pub fn handle_and_flags(self, descriptor: RawFd) -> Result<(OwnedFd, OFlag)> {
+        let info = Status(self.report(&format!("fdinfo/{descriptor}"), PAGE).map_err(not_open)?);
+        Ok((self.handle(descriptor)?, OFlag::from_bits_retain(info.number("flags:", 8)? as i32)))
     }
 
     /// The caller's very descriptor, with its flags and offset shared.
@@ -156,6 +174,10 @@ impl Caller {
     }
 }
 
+fn not_open(errno: Errno) -> Errno {
+    if errno == Errno::ENOENT { Errno::EBADF } else { errno }
+}
+
 fn whole(wanted: usize, copied: Result<usize>) -> Result<()> {
     if copied? == wanted { Ok(()) } else { Err(Errno::EFAULT) }
 }
@@ -167,7 +189,7 @@ pub struct Kin {
     pub terminal: u64,
 }
 
-/// The text of `/proc/TID/status`.
+/// The text of `/proc/TID/status`, or of another file of labelled lines.
 pub struct Status(Vec<u8>);
 
 impl Status {

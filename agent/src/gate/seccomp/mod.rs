@@ -12,6 +12,7 @@
 //! | `caller`, `resolve`, `node` | the caller's memory and descriptors; its paths; the files that they lead to |
 //! | `ledger`, `writers` | marks and places; the files that are open for writing |
 //! | `rings` | what may be read at all, and the copies that are handed over |
+//! | `broker`, `fs_context` | what takes the place of `pidfd_getfd` and `unshare` in a container |
 //! | `images` | the programs that are running |
 //! | the rest | one kind of call each |
 
@@ -19,10 +20,11 @@ mod address;
 mod affinity;
 mod appends;
 mod attributes;
+mod broker;
 mod caller;
-
 mod devices;
 mod exec;
+mod fs_context;
 mod images;
 mod ledger;
 mod load;
@@ -45,23 +47,18 @@ mod traps;
 mod writers;
 
 use std::{
-    fs, io,
-    os::fd::{AsRawFd, BorrowedFd},
-    sync::{Arc, Mutex, mpsc},
+    fs,
+    os::fd::{AsFd, BorrowedFd},
+    sync::{Arc, Mutex, atomic::AtomicBool, mpsc},
     thread,
 };
 
 use anyhow::{Context, Result, ensure};
 use nix::{
-    errno::Errno,
-    sched::{self, CloneFlags},
     sys::{signal::SigSet, utsname},
-    unistd,
+    unistd::Pid,
 };
-use syshold_sys::{
-    notify::{self, Listener, Notification},
-    process,
-};
+use syshold_sys::notify::{self, Listener, Notification};
 
 pub(super) use self::caller::Caller;
 use self::{
@@ -73,10 +70,10 @@ use self::{
     syscall::{Return, Syscall},
     traps::Handlers,
 };
-use super::{Gate, Sink, Started, Tracker};
+use super::{Gate, Sink, Started, Tracker, loopback};
 pub use crate::released::start_seccomp as start;
 use crate::{
-    call::{CallId, Event, Names, Verdict, Watch},
+    call::{Actor, CallId, Event, Names, Verdict, Watch},
     floor::{self, DelegatedCgroup, GATE_THREAD, Killer, Launch, Paused},
     sync::lock,
 };
@@ -86,18 +83,21 @@ pub const WEAKER_POINTS: &[&str] = &["rules on exec are advisory", "a signal can
 
 /// Whether this gate can run here. The error says what is missing.
 pub fn probe() -> Result<()> {
+    floor::landlock_abi()?;
     ensure!(
         notify::has_killable_waits(),
         "the seccomp back end needs Linux 5.19 or later, built with CONFIG_SECCOMP_FILTER"
     );
-    floor::landlock_abi()?;
-    let refused =
-        |call: &str| format!("the seccomp back end needs `{call}`; in a container, allow it in the seccomp profile");
-    match process::copy_descriptor(unistd::getpid(), io::stderr().as_raw_fd()) {
-        Ok(_) | Err(Errno::EBADF) => {}
-        Err(errno) => return Err(errno).context(refused("pidfd_getfd")),
-    }
-    sched::unshare(CloneFlags::empty()).with_context(|| refused("unshare"))
+    let sample = 0_u8;
+    Caller(Pid::this()).value::<u8>((&raw const sample).addr() as u64).map(drop).context(
+        "the seccomp back end needs `process_vm_readv`; in a container, allow it in the seccomp profile, as the \
+         default profiles of Docker, containerd and Podman do",
+    )
+}
+
+/// Whether the gate makes the sandbox's sockets itself, for want of `pidfd_getfd`.
+pub(crate) fn brokers_sockets() -> bool {
+    !caller::can_copy_descriptors()
 }
 
 /// Starts the command. Its first exec is already a call that the gate sees. `agents` are the programs whose commands
@@ -129,6 +129,7 @@ struct Dispatcher {
     handlers: Handlers,
     requests: Requests,
     ledger: Mutex<Ledger>,
+    shares_descriptors: AtomicBool,
     sink: Sink,
     drops_quick_replies: bool,
 }
@@ -158,7 +159,8 @@ impl Dispatcher {
                 rings,
                 terminal,
                 paused.keeper_pid().cast_signed(),
-            ),
+            )?,
+            shares_descriptors: AtomicBool::new(false),
             requests: Requests::new(Arc::clone(&sink)),
             sink,
             drops_quick_replies: drops_quick_replies(&kernel.release().to_string_lossy()),
@@ -169,7 +171,7 @@ impl Dispatcher {
 
 impl Service for Dispatcher {
     fn answer(&self, pool: &Arc<Pool>, notification: Notification) {
-        let mut syscall = Syscall::new(notification, pool, &self.requests, &self.ledger);
+        let mut syscall = Syscall::new(notification, pool, &self.requests, &self.ledger, &self.shares_descriptors);
         let outcome = syscall.attempt(|syscall| self.handlers.handle(syscall, &notification));
         if self.drops_quick_replies && matches!(outcome, Ok(Return::Value(_))) {
             pool.listener().rouse(notification.id);
@@ -201,6 +203,13 @@ impl Tracker for Dispatcher {
 
     fn forget(&self) {
         lock(&self.ledger).forget();
+    }
+
+    fn pin_to_loopback(&self, caller: Actor, socket: u64) -> bool {
+        match self.handlers.broker() {
+            Some(broker) => broker.stream(socket).is_some_and(|socket| loopback::pin(socket.file.as_fd())),
+            None => loopback::copy_socket(caller, socket).is_some_and(|socket| loopback::pin(socket.as_fd())),
+        }
     }
 }
 
@@ -238,6 +247,7 @@ impl Gate for Seccomp {
         self.killer.kill_all();
         self.dispatcher.requests.fail_all();
         self.pool.stop();
+        self.dispatcher.handlers.broker().inspect(|broker| broker.stop());
     }
 
     fn ran_out_of_memory(&self) -> bool {

@@ -64,8 +64,7 @@ fn ensure_vacant(syscall: &mut Syscall<'_>, spot: &Spot, shape: Shape) -> nix::R
 pub fn create(syscall: &mut Syscall<'_>, spot: &Spot, shape: Shape, make: impl FnOnce() -> nix::Result<()>) -> Outcome {
     ensure_vacant(syscall, spot, shape)?;
     let (marks, place): (Marks, Place) = permit_create(syscall, spot, shape)?;
-    syscall.adopt_umask()?;
-    make()?;
+    syscall.with_umask(make)?;
     if let Ok(Some(file)) = spot.occupant() {
         syscall.ledger().adopt(&file, marks);
         if shape == Shape::Directory {

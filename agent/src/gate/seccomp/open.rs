@@ -194,9 +194,9 @@ impl Opener {
 
 fn open_new(syscall: &mut Syscall<'_>, spot: &Spot, flags: OFlag, mode: Mode) -> Result<OwnedFd, Stop> {
     let (marks, _) = names::permit_create(syscall, spot, Shape::File)?;
-    syscall.adopt_umask()?;
     // Exclusive, since a permit to create is none to write to a file that has come meanwhile.
-    let file: OwnedFd = match fcntl::openat(&spot.directory.handle, &*spot.name, flags | OURS | OFlag::O_EXCL, mode) {
+    let create = || fcntl::openat(&spot.directory.handle, &*spot.name, flags | OURS | OFlag::O_EXCL, mode);
+    let file: OwnedFd = match syscall.with_umask(create) {
         Err(Errno::EEXIST) => return Err(Stop::Again),
         opened => opened?,
     };
@@ -207,8 +207,7 @@ fn open_unnamed(syscall: &mut Syscall<'_>, route: &Route, flags: OFlag, mode: Mo
     let lookup: AtFlags =
         if flags.contains(OFlag::O_NOFOLLOW) { AtFlags::AT_SYMLINK_NOFOLLOW } else { AtFlags::empty() };
     let directory: Node = route.find(lookup)?.file;
-    syscall.adopt_umask()?;
-    let file: OwnedFd = fcntl::openat(&directory.handle, ".", flags | OURS, mode)?;
+    let file: OwnedFd = syscall.with_umask(|| fcntl::openat(&directory.handle, ".", flags | OURS, mode))?;
     adopt_open(syscall, file, flags, Marks::all())
 }
 

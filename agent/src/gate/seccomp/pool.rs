@@ -17,7 +17,6 @@ use anyhow::{Context, Result};
 use nix::{
     errno::Errno,
     poll::{PollFd, PollFlags, PollTimeout, poll},
-    sched::{self, CloneFlags},
     sys::{
         pthread::{self, Pthread},
         signal::{SigSet, Signal},
@@ -25,7 +24,7 @@ use nix::{
 };
 use syshold_sys::notify::{Listener, Notification};
 
-use super::{caller::Caller, lock, syscall::Stop};
+use super::{caller::Caller, fs_context, lock, syscall::Stop};
 
 /// Ends a thread's blocking call.
 pub const INTERRUPT: Signal = Signal::SIGURG;
@@ -164,7 +163,7 @@ impl Pool {
     }
 
     fn serve(self: &Arc<Self>) -> Result<()> {
-        sched::unshare(CloneFlags::CLONE_FS).context("cannot give a thread a umask of its own")?;
+        fs_context::make_private();
         SigSet::from(INTERRUPT).thread_unblock()?;
         while !self.is_stopped() && (self.is_leader() || self.become_leader()) {
             let call: Notification = match self.listener.receive() {

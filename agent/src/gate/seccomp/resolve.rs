@@ -16,7 +16,7 @@ use std::{
 use nix::{
     Result,
     errno::Errno,
-    fcntl::{self, AT_FDCWD, AtFlags, FcntlArg, OFlag, OpenHow, ResolveFlag},
+    fcntl::{self, AT_FDCWD, AtFlags, OFlag, OpenHow, ResolveFlag},
     sys::statfs::PROC_SUPER_MAGIC,
     unistd,
 };
@@ -125,11 +125,11 @@ impl Route {
 
 /// The file behind a descriptor, for a call that takes no `O_PATH` one.
 pub fn opened(caller: Caller, descriptor: RawFd) -> Result<Found> {
-    let copy: OwnedFd = caller.descriptor(descriptor)?;
-    if fcntl::fcntl(&copy, FcntlArg::F_GETFL)? & libc::O_PATH != 0 {
+    let (handle, flags) = caller.handle_and_flags(descriptor)?;
+    if flags.contains(OFlag::O_PATH) {
         return Err(Errno::EBADF);
     }
-    Ok(Found { file: Node::behind(&copy)?, spot: None })
+    Ok(Found { file: Node::new(handle)?, spot: None })
 }
 
 struct Walk {

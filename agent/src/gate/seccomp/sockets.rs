@@ -5,21 +5,18 @@ use std::{
     ffi::OsString,
     net::SocketAddr,
     os::{
-        fd::{AsFd, AsRawFd, OwnedFd, RawFd},
+        fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd},
         unix::{ffi::OsStrExt, fs::FileTypeExt},
     },
     path::Path,
-    sync::{
-        Mutex,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::{Arc, Mutex},
 };
 
 use nix::{
     errno::Errno,
     fcntl::{self, AT_FDCWD, AtFlags, FcntlArg, OpenHow, ResolveFlag},
     sys::{
-        socket::{SockaddrStorage, getpeername, getsockname},
+        socket::{SockaddrStorage, getsockname},
         stat,
     },
     unistd,
@@ -28,7 +25,9 @@ use syshold_sys::socket::{self, ADDRESS_LIMIT};
 
 use super::{
     address::{self, Address},
+    broker::{Broker, Settled, StandIn},
     caller::Caller,
+    fs_context,
     ledger::Identity,
     lock, names,
     node::{Found, HANDLE, Node, Spot},
@@ -38,18 +37,38 @@ use super::{
 };
 use crate::call::{Call, Peer, Permit, Protocol, Shape};
 
+#[derive(Clone)]
 pub struct Socket {
-    pub file: OwnedFd,
+    pub file: Arc<OwnedFd>,
     pub inode: u64,
     pub domain: i32,
     pub kind: i32,
+    /// What the caller has, if not this very socket.
+    pub stand_in: Option<Arc<StandIn>>,
 }
 
 impl Socket {
-    pub fn of(caller: Caller, descriptor: RawFd) -> nix::Result<Self> {
-        let file: OwnedFd = caller.descriptor(descriptor)?;
+    pub fn new(file: OwnedFd) -> nix::Result<Self> {
         let [domain, kind] = [libc::SO_DOMAIN, libc::SO_TYPE].map(|name| socket::option(file.as_fd(), name));
-        Ok(Self { inode: stat::fstat(&file)?.st_ino, domain: domain?, kind: kind?, file })
+        Ok(Self {
+            inode: stat::fstat(&file)?.st_ino,
+            domain: domain?,
+            kind: kind?,
+            file: Arc::new(file),
+            stand_in: None,
+        })
+    }
+
+    pub fn as_given(&self) -> BorrowedFd<'_> {
+        self.stand_in.as_ref().map_or(self.file.as_fd(), |stand_in| stand_in.as_given())
+    }
+
+    /// Whether it keeps others from an address.
+    pub fn is_bound(&self) -> bool {
+        match socket::own_address(self.file.as_fd()).and_then(|own| Address::parse(&own, self.domain, false)) {
+            Ok(Address::Internet(own)) => own.port() != 0,
+            own => matches!(own, Ok(Address::Abstract(_))),
+        }
     }
 
     pub fn protocol(&self) -> Protocol {
@@ -61,7 +80,7 @@ impl Socket {
     }
 
     pub fn blocks(&self) -> nix::Result<bool> {
-        Ok(fcntl::fcntl(&self.file, FcntlArg::F_GETFL)? & libc::O_NONBLOCK == 0)
+        Ok(fcntl::fcntl(self.as_given(), FcntlArg::F_GETFL)? & libc::O_NONBLOCK == 0)
     }
 }
 
@@ -83,27 +102,41 @@ impl Destination {
 }
 
 /// The calls that need to know where each socket has been let to go.
-#[derive(Default)]
 pub struct Sockets {
     peers: Mutex<Peers>,
-    /// Two processes may have one table of descriptors.
-    shares_descriptors: AtomicBool,
+    /// Only where descriptors cannot be copied.
+    broker: Option<Arc<Broker>>,
 }
 
 impl Sockets {
-    /// A `clone` is about to make a process that has its parent's very table of descriptors.
-    pub fn share_descriptors(&self) -> Outcome {
-        self.shares_descriptors.store(true, Ordering::SeqCst);
-        Ok(Return::Continue)
+    pub fn new(broker: Option<Arc<Broker>>) -> Self {
+        Self { peers: Mutex::default(), broker }
+    }
+
+    pub fn broker(&self) -> Option<&Broker> {
+        self.broker.as_deref()
+    }
+
+    fn find(&self, syscall: &Syscall<'_>, descriptor: RawFd) -> nix::Result<Result<Socket, Settled>> {
+        match self.broker() {
+            Some(broker) => broker.find(syscall.caller(), descriptor),
+            None => Socket::new(syscall.caller().descriptor(descriptor)?).map(Ok),
+        }
+    }
+
+    pub fn behind_stand_in(&self, syscall: &Syscall<'_>, descriptor: RawFd) -> Option<Socket> {
+        self.broker()?.find(syscall.caller(), descriptor).ok()?.ok().filter(|socket| socket.stand_in.is_some())
     }
 
     /// The socket of a send, unless the kernel can be left to make it. A unix stream takes no address, so that the
-    /// caller's memory does not matter, and nobody can swap the descriptor of a process that has one thread.
-    pub fn sending(&self, syscall: &Syscall<'_>, descriptor: RawFd) -> nix::Result<Option<Socket>> {
-        // Asked first, since a thread could swap the descriptor and then end.
-        let is_alone =
-            !syscall.caller().status()?.has_other_threads()? && !self.shares_descriptors.load(Ordering::SeqCst);
-        let socket = Socket::of(syscall.caller(), descriptor)?;
+    /// caller's memory does not matter, and nobody can swap the descriptor of a process that has one thread. With a
+    /// broker, no descriptor of the sandbox takes an address but by Fast Open.
+    pub fn sending(&self, syscall: &Syscall<'_>, descriptor: RawFd, flags: i32) -> nix::Result<Option<Socket>> {
+        if self.broker.is_some() && flags & libc::MSG_FASTOPEN == 0 {
+            return Ok(self.behind_stand_in(syscall, descriptor));
+        }
+        let is_alone = self.broker.is_none() && syscall.is_alone()?;
+        let socket = self.find(syscall, descriptor)?.map_err(|_| Errno::EISCONN)?;
         Ok(Some(socket).filter(|it| !(is_alone && it.domain == libc::AF_UNIX && it.kind != libc::SOCK_DGRAM)))
     }
 
@@ -167,7 +200,10 @@ impl Sockets {
     }
 
     pub fn connect(&self, syscall: &mut Syscall<'_>, descriptor: RawFd, address: u64, length: u64) -> Outcome {
-        let socket: Socket = Socket::of(syscall.caller(), descriptor)?;
+        let socket = match self.find(syscall, descriptor)? {
+            Ok(socket) => socket,
+            Err(settled) => return Ok(self.broker().ok_or(Errno::EISCONN)?.connect_again(&settled)?).and(DONE),
+        };
         let to: Destination = self.permit_peer(syscall, &socket, read_address(syscall, address, length)?, true)?;
         let connect = || socket::connect(socket.file.as_fd(), &to.bytes);
         let may_block: bool = socket.kind != libc::SOCK_DGRAM && socket.blocks()?;
@@ -176,43 +212,53 @@ impl Sockets {
         let is_under_way: bool =
             matches!(result, Err(Stop::Signalled | Stop::Fail(Errno::EINPROGRESS | Errno::EALREADY | Errno::EINTR)));
         lock(&self.peers).set_connecting(socket.inode, to.internet.filter(|_| is_under_way));
+        self.broker().inspect(|broker| broker.note_connect(&socket, is_under_way));
         result.and(DONE)
     }
 
-    /// The socket, if it has ever been redirected. Only then has the gate anything to hide from the caller.
-    pub fn redirected(&self, syscall: &Syscall<'_>, descriptor: RawFd) -> Option<Socket> {
-        if lock(&self.peers).is_empty() {
-            return None;
+    /// The socket of a receive, if the gate has a redirect or a stand-in to hide from the caller.
+    pub fn receiving(&self, syscall: &Syscall<'_>, descriptor: RawFd) -> Option<Socket> {
+        if self.broker.is_some() || lock(&self.peers).is_empty() {
+            return self.behind_stand_in(syscall, descriptor);
         }
-        Socket::of(syscall.caller(), descriptor).ok().filter(|socket| lock(&self.peers).is_redirected(socket.inode))
+        let socket = self.find(syscall, descriptor).ok()?.ok()?;
+        (socket.protocol() == Protocol::Udp && lock(&self.peers).is_redirected(socket.inode)).then_some(socket)
     }
 
     pub fn peer_name(&self, syscall: &mut Syscall<'_>, descriptor: RawFd, address: u64, length: u64) -> Outcome {
-        let Some(socket) = self.redirected(syscall, descriptor) else { return Ok(Return::Continue) };
-        let real: SocketAddr = getpeername(socket.file.as_raw_fd()).and_then(internet)?;
-        self.tell_address(syscall, &socket, address::internet(real), address, length)?;
+        if self.broker.is_none() && lock(&self.peers).is_empty() {
+            return Ok(Return::Continue);
+        }
+        let is_redirected = |inode| lock(&self.peers).is_redirected(inode);
+        let apparent = match self.find(syscall, descriptor) {
+            Ok(Ok(socket)) if socket.stand_in.is_some() || is_redirected(socket.inode) => {
+                self.apparent(socket.inode, socket.domain, socket::peer_address(socket.file.as_fd())?)
+            }
+            Ok(Err(Settled { inode, peer: Some((domain, real)), .. })) if is_redirected(inode) => {
+                self.apparent(inode, domain, real)
+            }
+            _ => return Ok(Return::Continue),
+        };
+        write_sized(syscall, &apparent, address, length)?;
         DONE
     }
 
-    /// Writes a peer's address, as the caller knows it, to a buffer whose size is at `length`.
-    pub fn tell_address(
-        &self,
-        syscall: &Syscall<'_>,
-        socket: &Socket,
-        real: Vec<u8>,
-        buffer: u64,
-        length: u64,
-    ) -> nix::Result<()> {
-        let apparent: Option<SocketAddr> = match Address::parse(&real, socket.domain, true) {
-            Ok(Address::Internet(real)) => lock(&self.peers).apparent(socket.inode, real),
+    /// A peer's address, as the caller knows it.
+    pub fn apparent(&self, socket: u64, domain: i32, real: Vec<u8>) -> Vec<u8> {
+        let apparent = match Address::parse(&real, domain, true) {
+            Ok(Address::Internet(real)) => lock(&self.peers).apparent(socket, real),
             _ => None,
         };
-        let bytes: Vec<u8> = apparent.map_or(real, address::internet);
-        let room: usize = syscall.caller().value::<i32>(length)?.try_into().map_err(|_| Errno::EINVAL)?;
-        syscall.ensure_waiting()?;
-        syscall.caller().write(buffer, &bytes[..room.min(bytes.len())])?;
-        syscall.caller().write(length, &(bytes.len() as u32).to_ne_bytes())
+        apparent.map_or(real, address::internet)
     }
+}
+
+/// Writes what fits to a buffer whose size is at `length`, and there the size of the whole.
+pub fn write_sized(syscall: &Syscall<'_>, bytes: &[u8], buffer: u64, length: u64) -> nix::Result<()> {
+    let room: usize = syscall.caller().value::<i32>(length)?.try_into().map_err(|_| Errno::EINVAL)?;
+    syscall.ensure_waiting()?;
+    syscall.caller().write(buffer, &bytes[..room.min(bytes.len())])?;
+    syscall.caller().write(length, &(bytes.len() as u32).to_ne_bytes())
 }
 
 pub fn read_address(syscall: &Syscall<'_>, address: u64, length: u64) -> nix::Result<Vec<u8>> {
@@ -220,8 +266,8 @@ pub fn read_address(syscall: &Syscall<'_>, address: u64, length: u64) -> nix::Re
     if length > ADDRESS_LIMIT { Err(Errno::EINVAL) } else { syscall.caller().bytes(address, length) }
 }
 
-pub fn bind(syscall: &mut Syscall<'_>, descriptor: RawFd, address: u64, length: u64) -> Outcome {
-    let socket: Socket = Socket::of(syscall.caller(), descriptor)?;
+pub fn bind(sockets: &Sockets, syscall: &mut Syscall<'_>, descriptor: RawFd, address: u64, length: u64) -> Outcome {
+    let socket = sockets.find(syscall, descriptor)?.map_err(|_| Errno::EINVAL)?;
     let bytes: Vec<u8> = read_address(syscall, address, length)?;
     let address: Option<Peer> = match Address::parse(&bytes, socket.domain, false)? {
         Address::Path(path) => return bind_file(syscall, &socket, path),
@@ -232,6 +278,7 @@ pub fn bind(syscall: &mut Syscall<'_>, descriptor: RawFd, address: u64, length: 
     if let Some(address) = address {
         syscall.ask(Call::Listen { socket: socket.inode, protocol: socket.protocol(), address })?;
     }
+    sockets.broker().inspect(|broker| broker.free_addresses());
     socket::bind(socket.file.as_fd(), &bytes)?;
     DONE
 }
@@ -249,14 +296,17 @@ fn bind_file(syscall: &mut Syscall<'_>, socket: &Socket, path: OsString) -> Outc
         let name: &OsString = if is_direct { &path } else { &spot.name };
         socket::bind(socket.file.as_fd(), &address::unix(name.as_bytes())).and(unistd::chdir("/"))
     };
-    match names::create(syscall, &spot, Shape::File, bind) {
+    match names::create(syscall, &spot, Shape::File, || fs_context::privately(bind)) {
         Err(Stop::Fail(Errno::EEXIST)) => Err(Errno::EADDRINUSE.into()),
         outcome => outcome,
     }
 }
 
-pub fn listen(syscall: &mut Syscall<'_>, descriptor: RawFd, backlog: i32) -> Outcome {
-    let socket: Socket = Socket::of(syscall.caller(), descriptor)?;
+pub fn listen(sockets: &Sockets, syscall: &mut Syscall<'_>, descriptor: RawFd, backlog: i32) -> Outcome {
+    let socket = match sockets.find(syscall, descriptor)? {
+        Ok(socket) => socket,
+        Err(settled) => return if settled.is_listening { DONE } else { Err(Errno::EINVAL.into()) },
+    };
     if socket.protocol() == Protocol::Tcp {
         let bound = || getsockname(socket.file.as_raw_fd()).and_then(internet);
         let address: SocketAddr = bound()?;
@@ -266,6 +316,7 @@ pub fn listen(syscall: &mut Syscall<'_>, descriptor: RawFd, backlog: i32) -> Out
         }
     }
     socket::listen(socket.file.as_fd(), backlog)?;
+    sockets.broker().inspect(|broker| broker.note_listen(&socket));
     DONE
 }
 

@@ -6,17 +6,21 @@ use std::{
         unix::fs::MetadataExt,
     },
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, MutexGuard},
+    sync::{
+        Arc, Mutex, MutexGuard,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
-use nix::{errno::Errno, sys::stat};
+use nix::errno::Errno;
 use syshold_abi::routine::Known;
 use syshold_sys::notify::Notification;
 
 use super::{
     affinity,
     caller::Caller,
+    fs_context,
     images::Reader,
     ledger::Ledger,
     lock,
@@ -79,6 +83,8 @@ pub struct Syscall<'a> {
     pool: &'a Arc<Pool>,
     requests: &'a Requests,
     ledger: &'a Mutex<Ledger>,
+    /// Two processes may have one table of descriptors.
+    shares_descriptors: &'a AtomicBool,
     /// Held from first use until the call waits or ends. Every change of a name is made under it, so between a check and
     /// its act the sandbox can change nothing.
     locked: Option<MutexGuard<'a, Ledger>>,
@@ -90,6 +96,7 @@ impl<'a> Syscall<'a> {
         pool: &'a Arc<Pool>,
         requests: &'a Requests,
         ledger: &'a Mutex<Ledger>,
+        shares_descriptors: &'a AtomicBool,
     ) -> Self {
         Self {
             staging: Staging::Impossible,
@@ -99,6 +106,7 @@ impl<'a> Syscall<'a> {
             pool,
             requests,
             ledger,
+            shares_descriptors,
             locked: None,
         }
     }
@@ -122,8 +130,7 @@ impl<'a> Syscall<'a> {
             Ok(Return::Value(value)) => value,
             // Our copy closes before the caller goes on, or it could keep a program busy or a pipe open.
             Ok(Return::Descriptor { file, close_on_exec }) => {
-                affinity::on_one_cpu(self.caller(), || listener.install(id, file.as_fd(), close_on_exec))
-                    .map_or_else(|errno| -(errno as i64), i64::from)
+                self.install(file, close_on_exec).map_or_else(|errno| -(errno as i64), i64::from)
             }
             Err(Stop::Fail(errno)) => -(errno as i64),
             Err(Stop::Signalled | Stop::Again) => -ERESTARTSYS,
@@ -156,10 +163,27 @@ impl<'a> Syscall<'a> {
         Ok(Route::new(self.caller(), start, self.caller().path(path)?))
     }
 
-    /// Takes on the caller's umask. The kernel applies it, since a default ACL overrides it.
-    pub fn adopt_umask(&self) -> nix::Result<()> {
-        stat::umask(self.caller().status()?.umask()?);
-        Ok(())
+    /// Makes a file under the caller's umask. The kernel applies that, since a default ACL overrides it.
+    pub fn with_umask<T>(&self, make: impl FnOnce() -> nix::Result<T>) -> nix::Result<T> {
+        fs_context::with_umask(self.caller().status()?.umask()?, make)
+    }
+
+    /// Copies a descriptor into the caller, and gives its number there.
+    pub fn install(&self, file: impl AsFd, close_on_exec: bool) -> nix::Result<RawFd> {
+        let install = || self.pool.listener().install(self.notification.id, file.as_fd(), close_on_exec);
+        affinity::on_one_cpu(self.caller(), install)
+    }
+
+    /// A `clone` is about to make a process that has its parent's very table of descriptors.
+    pub fn share_descriptors(&self) -> Outcome {
+        self.shares_descriptors.store(true, Ordering::SeqCst);
+        Ok(Return::Continue)
+    }
+
+    /// Whether nobody can swap the caller's descriptors. Ask before looking at one, since a thread could swap it and
+    /// then end.
+    pub fn is_alone(&self) -> nix::Result<bool> {
+        Ok(!self.caller().status()?.has_other_threads()? && !self.shares_descriptors.load(Ordering::SeqCst))
     }
 
     /// Fails if the caller has died. Its thread id may be another's by now.

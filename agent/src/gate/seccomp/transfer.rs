@@ -23,7 +23,6 @@ use super::{
 use crate::call::Protocol;
 
 const DATAGRAM_LIMIT: usize = 16 * 1024 * 1024;
-const UDP_LIMIT: usize = 64 * 1024;
 /// How much of a stream is copied at a time.
 const CHUNK: usize = 256 * 1024;
 
@@ -32,7 +31,9 @@ pub fn send_to(
     syscall: &mut Syscall<'_>,
     [descriptor, data, length, flags, name, name_length]: [u64; 6],
 ) -> Outcome {
-    let socket: Socket = Socket::of(syscall.caller(), descriptor as RawFd)?;
+    let Some(socket) = sockets.sending(syscall, descriptor as RawFd, flags as i32)? else {
+        return Ok(Return::Continue);
+    };
     let (name, parts): (Vec<u8>, Parts) =
         (sockets::read_address(syscall, name, name_length)?, Parts(vec![[data, length]]));
     send(sockets, syscall, &socket, name, &parts, &Control::default(), flags as i32).map(count)
@@ -45,7 +46,7 @@ pub fn send_message(
     header: u64,
     flags: i32,
 ) -> Outcome {
-    let Some(socket) = sockets.sending(syscall, descriptor)? else { return Ok(Return::Continue) };
+    let Some(socket) = sockets.sending(syscall, descriptor, flags)? else { return Ok(Return::Continue) };
     send_described(sockets, syscall, &socket, header, flags).map(|(sent, _)| count(sent))
 }
 
@@ -57,7 +58,7 @@ pub fn send_messages(
     messages: u32,
     flags: i32,
 ) -> Outcome {
-    let Some(socket) = sockets.sending(syscall, descriptor)? else { return Ok(Return::Continue) };
+    let Some(socket) = sockets.sending(syscall, descriptor, flags)? else { return Ok(Return::Continue) };
     let mut done: usize = 0;
     for index in 0..COUNT_LIMIT.min(messages.into()) {
         let header: u64 = headers.wrapping_add(index * size_of::<libc::mmsghdr>() as u64);
@@ -173,10 +174,13 @@ fn receive(
     control_room: u64,
     flags: i32,
 ) -> Result<Received, Stop> {
-    let (caller, mut data): (Caller, Vec<u8>) = (syscall.caller(), vec![0; parts.length().min(UDP_LIMIT)]);
+    let (caller, mut data): (Caller, Vec<u8>) = (syscall.caller(), vec![0; parts.length().min(CHUNK)]);
     let blocks: bool = flags & libc::MSG_DONTWAIT == 0 && socket.blocks()?;
-    let receive =
-        |flags: i32| socket::receive(socket.file.as_fd(), &mut data, control_room.min(CONTROL_LIMIT) as usize, flags);
+    let control_room = control_room.min(CONTROL_LIMIT) as usize;
+    let receive = |flags: i32| match &socket.stand_in {
+        Some(stand_in) => stand_in.receive(&mut data, control_room, flags),
+        None => socket::receive(socket.file.as_fd(), &mut data, control_room, flags),
+    };
     let received: Received = exchange(syscall, blocks, flags, receive)?;
     data.truncate(received.length);
     syscall.ensure_waiting()?;
@@ -184,18 +188,14 @@ fn receive(
     Ok(received)
 }
 
-fn redirected_udp(sockets: &Sockets, syscall: &Syscall<'_>, descriptor: RawFd) -> Option<Socket> {
-    sockets.redirected(syscall, descriptor).filter(|socket| socket.protocol() == Protocol::Udp)
-}
-
 pub fn receive_from(
     sockets: &Sockets,
     syscall: &mut Syscall<'_>,
     [descriptor, data, length, flags, name, name_length]: [u64; 6],
 ) -> Outcome {
-    let Some(socket) = redirected_udp(sockets, syscall, descriptor as RawFd) else { return Ok(Return::Continue) };
+    let Some(socket) = sockets.receiving(syscall, descriptor as RawFd) else { return Ok(Return::Continue) };
     let received: Received = receive(syscall, &socket, &Parts(vec![[data, length]]), 0, flags as i32)?;
-    sockets.tell_address(syscall, &socket, received.address, name, name_length)?;
+    sockets::write_sized(syscall, &sockets.apparent(socket.inode, socket.domain, received.address), name, name_length)?;
     Ok(count(received.length))
 }
 
@@ -206,18 +206,41 @@ pub fn receive_message(
     address: u64,
     flags: i32,
 ) -> Outcome {
-    let Some(socket) = redirected_udp(sockets, syscall, descriptor) else { return Ok(Return::Continue) };
+    let Some(socket) = sockets.receiving(syscall, descriptor) else { return Ok(Return::Continue) };
+    receive_described(sockets, syscall, &socket, address, flags).map(count)
+}
+
+/// Receives one message, as this call may.
+pub fn receive_messages(
+    sockets: &Sockets,
+    syscall: &mut Syscall<'_>,
+    [descriptor, headers, messages, flags, ..]: [u64; 6],
+) -> Outcome {
+    let socket = sockets.receiving(syscall, descriptor as RawFd).filter(|_| messages as u32 > 0);
+    let Some(socket) = socket else { return Ok(Return::Continue) };
+    let length = receive_described(sockets, syscall, &socket, headers, flags as i32 & !libc::MSG_WAITFORONE)?;
+    syscall.caller().write(headers + size_of::<Header>() as u64, &(length as u32).to_ne_bytes())?;
+    Ok(count(1))
+}
+
+fn receive_described(
+    sockets: &Sockets,
+    syscall: &mut Syscall<'_>,
+    socket: &Socket,
+    address: u64,
+    flags: i32,
+) -> Result<usize, Stop> {
     let (header, field) = (syscall.caller().value::<Header>(address)?, |offset: usize| address + offset as u64);
-    if header.name == 0 {
-        return Ok(Return::Continue);
-    }
     let received: Received =
-        receive(syscall, &socket, &Parts::read(syscall.caller(), &header)?, header.control_length, flags)?;
-    sockets.tell_address(syscall, &socket, received.address, header.name, field(offset_of!(Header, name_length)))?;
+        receive(syscall, socket, &Parts::read(syscall.caller(), &header)?, header.control_length, flags)?;
+    if header.name != 0 {
+        let sender = sockets.apparent(socket.inode, socket.domain, received.address);
+        sockets::write_sized(syscall, &sender, header.name, field(offset_of!(Header, name_length)))?;
+    }
     syscall.caller().write(header.control, &received.control)?;
     syscall.caller().write(field(offset_of!(Header, control_length)), &received.control.len().to_ne_bytes())?;
     syscall.caller().write(field(offset_of!(Header, flags)), &received.flags.to_ne_bytes())?;
-    Ok(count(received.length))
+    Ok(received.length)
 }
 
 fn count(count: usize) -> Return {

@@ -13,6 +13,8 @@ use super::{
         Precision::{Microseconds, Nanoseconds, Seconds},
         Subject::{self, Descriptor},
     },
+    broker::{Broker, calls as brokered},
+    caller,
     devices::Terminals,
     exec::Images,
     load::Loader,
@@ -43,6 +45,7 @@ const SCOPED_SIGNALS_ABI: u32 = 6;
 enum When {
     Always,
     Is(u32, u32),
+    IsNot(u32, u32),
     NotNull(u32),
     /// It has one of these bits.
     HasAny(u32, u32),
@@ -141,12 +144,12 @@ const TRAPS: &[Trap] = &[
     (SYS_fremovexattr, Always, Gate(|_, s, a| attributes::remove_xattr(s, Descriptor(a[0] as i32), a[1]))),
 
     (SYS_connect, Always, Gate(|h, s, a| h.sockets.connect(s, a[0] as i32, a[1], a[2]))),
-    (SYS_bind, Always, Gate(|_, s, a| sockets::bind(s, a[0] as i32, a[1], a[2]))),
-    (SYS_listen, Always, Gate(|_, s, a| sockets::listen(s, a[0] as i32, a[1] as i32))),
+    (SYS_bind, Always, Gate(|h, s, a| sockets::bind(&h.sockets, s, a[0] as i32, a[1], a[2]))),
+    (SYS_listen, Always, Gate(|h, s, a| sockets::listen(&h.sockets, s, a[0] as i32, a[1] as i32))),
     (SYS_sendto, NotNull(4), Gate(|h, s, a| transfer::send_to(&h.sockets, s, a))),
     (SYS_sendmsg, Always, Gate(|h, s, a| transfer::send_message(&h.sockets, s, a[0] as i32, a[1], a[2] as i32))),
     (SYS_sendmmsg, Always, Gate(|h, s, a| transfer::send_messages(&h.sockets, s, a[0] as i32, a[1], a[2] as u32, a[3] as i32))),
-    (SYS_clone, SharesDescriptors, Gate(|h, _, _| h.sockets.share_descriptors())),
+    (SYS_clone, SharesDescriptors, Gate(|_, s, _| s.share_descriptors())),
     // These only keep a redirect out of sight.
     (SYS_getpeername, Always, Gate(|h, s, a| h.sockets.peer_name(s, a[0] as i32, a[1], a[2]))),
     (SYS_recvfrom, NotNull(4), Gate(|h, s, a| transfer::receive_from(&h.sockets, s, a))),
@@ -174,6 +177,18 @@ const SIGNAL_TRAPS: &[Trap] = &[
     (SYS_ioctl, Is(1, SIOCSPGRP), Fixed(Errno::EPERM)),
 ];
 
+/// For where a caller's descriptors cannot be copied.
+#[rustfmt::skip]
+const BROKER_TRAPS: &[Trap] = &[
+    (SYS_socket, Always, Gate(|h, s, a| brokered::create(&h.sockets, s, a))),
+    // Of the kinds that a pair can be, only those for datagrams have this bit.
+    (SYS_socketpair, HasAny(1, SOCK_DGRAM as u32), Gate(|_, s, a| brokered::create_pair(s, a[1] as i32, a[3]))),
+    (SYS_getsockname, Always, Gate(|h, s, a| brokered::own_name(&h.sockets, s, a))),
+    (SYS_getsockopt, IsNot(1, SOL_TCP as u32), Gate(|h, s, a| brokered::option(&h.sockets, s, a))),
+    (SYS_setsockopt, IsNot(1, SOL_TCP as u32), Gate(|h, s, a| brokered::set_option(&h.sockets, s, a))),
+    (SYS_recvmmsg, Always, Gate(|h, s, a| transfer::receive_messages(&h.sockets, s, a))),
+];
+
 /// The handlers that remember something between calls.
 pub struct Handlers {
     images: Images,
@@ -194,18 +209,23 @@ impl Handlers {
         rings: Rings,
         terminal: Option<Node>,
         keeper: i32,
-    ) -> Self {
+    ) -> anyhow::Result<Self> {
+        let broker = (!caller::can_copy_descriptors()).then(|| Broker::start(keeper.cast_unsigned())).transpose()?;
         let (watch, rings) = (Arc::new(watch), Arc::new(rings));
         let loader = Loader::new(Arc::clone(&watch), Arc::clone(sink), Arc::clone(&floor));
-        Self {
+        Ok(Self {
             opener: Opener::new(watch.secrets.clone(), loader, Terminals::new(terminal), Arc::clone(&rings)),
             appends: Appends(Arc::clone(&floor)),
             images: Images::new(watch, agents, Arc::clone(sink), floor, keeper),
-            sockets: Sockets::default(),
+            sockets: Sockets::new(broker),
             signals: Signals::new(keeper),
             rings,
             sink: Arc::clone(sink),
-        }
+        })
+    }
+
+    pub fn broker(&self) -> Option<&Broker> {
+        self.sockets.broker()
     }
 
     pub fn handle(&self, syscall: &mut Syscall<'_>, call: &Notification) -> Outcome {
@@ -213,10 +233,11 @@ impl Handlers {
         if let Some(refusal) = floor::named_refusal(call.number, call.arguments) {
             return Err(forbidden::report(refusal, call, &self.sink).into());
         }
-        let handler = TRAPS.iter().chain(SIGNAL_TRAPS).find_map(|&(number, when, handler)| match handler {
-            Gate(handler) if number == call.number && when.admits(call.arguments) => Some(handler),
-            _ => None,
-        });
+        let handler =
+            TRAPS.iter().chain(SIGNAL_TRAPS).chain(BROKER_TRAPS).find_map(|&(number, when, handler)| match handler {
+                Gate(handler) if number == call.number && when.admits(call.arguments) => Some(handler),
+                _ => None,
+            });
         handler.ok_or(Errno::ENOSYS)?(self, syscall, call.arguments)
     }
 }
@@ -224,9 +245,9 @@ impl Handlers {
 /// The floor's filter refuses other architectures, and a refusal outranks a trap, so this one need not look.
 pub fn compile(landlock_abi: u32) -> Vec<sock_filter> {
     let mut program: Vec<sock_filter> = Vec::new();
-    for &(number, when, handler) in
-        TRAPS.iter().chain(if landlock_abi < SCOPED_SIGNALS_ABI { SIGNAL_TRAPS } else { &[] })
-    {
+    let for_signals = if landlock_abi < SCOPED_SIGNALS_ABI { SIGNAL_TRAPS } else { &[] };
+    let for_broker = if caller::can_copy_descriptors() { &[] } else { BROKER_TRAPS };
+    for &(number, when, handler) in TRAPS.iter().chain(for_signals).chain(for_broker) {
         let tests: Vec<sock_filter> = when.compile();
         program.extend([
             load(offset_of!(seccomp_data, nr) as u32),
@@ -257,6 +278,7 @@ impl When {
         match self {
             Always => Vec::new(),
             Is(index, value) => vec![load(low(index)), jump(BPF_JEQ, value, 0, 1)],
+            IsNot(index, value) => vec![load(low(index)), jump(BPF_JEQ, value, 1, 0)],
             NotNull(index) => {
                 vec![load(low(index)), jump(BPF_JEQ, 0, 0, 2), load(low(index) + 4), jump(BPF_JEQ, 0, 1, 0)]
             }

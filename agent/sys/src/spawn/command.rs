@@ -1,6 +1,6 @@
 //! The command's side of the launch: from the fork to the exec. Nothing here may allocate.
 
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use nix::{
     errno::Errno,
@@ -15,7 +15,12 @@ use nix::{
 use crate::{
     mark,
     process::{self, Image},
+    socket,
 };
+
+/// The flags of the one `sendmsg` that passes the traps, by which the listener leaves. Two of them mean nothing to a
+/// send, so no program uses these, and the filter that follows the traps refuses them.
+pub const HANDOVER_FLAGS: i32 = libc::MSG_NOSIGNAL | libc::MSG_CTRUNC | libc::MSG_WAITALL;
 
 /// What was being done when the launch failed.
 #[derive(Clone, Copy)]
@@ -46,10 +51,10 @@ impl Step {
 
 /// What the new processes tell the supervisor.
 pub enum Report {
-    /// `listener` is negative when there are no traps.
+    /// It comes before `Ready`, if there are traps.
+    Listener(OwnedFd),
     Ready {
         pid: i32,
-        listener: RawFd,
     },
     Failed {
         step: i32,
@@ -61,10 +66,15 @@ pub enum Report {
 }
 
 impl Report {
-    /// With `write`, which no gate traps.
+    /// With a call that no gate traps.
     pub(super) fn send(self, channel: BorrowedFd<'_>) {
         let words: [i32; 3] = match self {
-            Self::Ready { pid, listener } => [0, pid, listener],
+            Self::Listener(listener) => {
+                let sent =
+                    socket::send_descriptor(channel, &[0; size_of::<[i32; 3]>()], listener.as_fd(), HANDOVER_FLAGS);
+                return sent.unwrap_or_else(|errno| Step::Traps.failed()(errno).send(channel));
+            }
+            Self::Ready { pid } => [0, pid, 0],
             Self::Failed { step, errno } => [1, step, errno],
             Self::NotStarted { errno } => [2, errno, 0],
         };
@@ -72,11 +82,13 @@ impl Report {
     }
 
     /// `None` once every sender has gone.
-    pub fn receive(mut channel: impl std::io::Read) -> Option<Self> {
+    pub fn receive(channel: impl AsFd) -> Option<Self> {
         let mut words: [i32; 3] = [0; 3];
-        channel.read_exact(bytemuck::bytes_of_mut(&mut words)).ok()?;
+        if let Some(listener) = socket::receive_exact(channel.as_fd(), bytemuck::bytes_of_mut(&mut words)).ok()? {
+            return Some(Self::Listener(listener));
+        }
         Some(match words {
-            [0, pid, listener] => Self::Ready { pid, listener },
+            [0, pid, _] => Self::Ready { pid },
             [1, step, errno] => Self::Failed { step, errno },
             [_, errno, _] => Self::NotStarted { errno },
         })
@@ -110,20 +122,18 @@ pub struct Command<'a> {
 impl Command<'_> {
     /// Returns only if the command does not start.
     pub(super) fn run(&self) {
-        let listener: Option<OwnedFd> = match self.confine() {
-            Ok(listener) => listener,
-            Err(failure) => return failure.send(self.channel),
-        };
-        // The supervisor now takes the listener and moves us into a cgroup. If it dies instead, nothing runs.
-        let listener: RawFd = listener.as_ref().map_or(-1, AsRawFd::as_raw_fd);
-        Report::Ready { pid: unistd::getpid().as_raw(), listener }.send(self.channel);
+        if let Err(failure) = self.confine() {
+            return failure.send(self.channel);
+        }
+        // The supervisor now moves us into a cgroup. If it dies instead, nothing runs.
+        Report::Ready { pid: unistd::getpid().as_raw() }.send(self.channel);
         if unistd::read(self.channel, &mut [0]) == Ok(1) {
             let errno: Errno = self.image.as_ref().map_or_else(|&errno| errno, Image::exec);
             Report::NotStarted { errno: errno as i32 }.send(self.channel);
         }
     }
 
-    fn confine(&self) -> Result<Option<OwnedFd>, Report> {
+    fn confine(&self) -> Result<(), Report> {
         // First leave the user's terminal, where the prompt appears: from here on `/dev/tty` is our own pty or nothing.
         self.detach().map_err(Step::Session.failed())?;
 
@@ -136,10 +146,10 @@ impl Command<'_> {
 
         // The gate's traps before the floor's filter, which forbids a new listener. Nobody answers them yet, so from
         // here to the exec we make no call that a gate traps.
-        let listener: Option<OwnedFd> =
-            self.traps.map(process::install_traps).transpose().map_err(Step::Traps.failed())?;
-        process::install_filter(self.filter).map_err(Step::Filter.failed())?;
-        Ok(listener)
+        if let Some(traps) = self.traps {
+            Report::Listener(process::install_traps(traps).map_err(Step::Traps.failed())?).send(self.channel);
+        }
+        process::install_filter(self.filter).map_err(Step::Filter.failed())
     }
 
     fn detach(&self) -> nix::Result<()> {

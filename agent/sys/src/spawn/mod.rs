@@ -18,7 +18,7 @@ use nix::{
     unistd::{self, Pid},
 };
 
-pub use command::{Command, Report, Step, Terminal};
+pub use command::{Command, HANDOVER_FLAGS, Report, Step, Terminal};
 
 /// Forks the keeper, which forks the command. The keeper takes its orders from `supervisor`.
 pub fn keeper(command: &Command<'_>, supervisor: BorrowedFd<'_>) -> Result<Pid> {

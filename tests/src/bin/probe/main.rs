@@ -16,6 +16,7 @@ const USAGE: &str = "usage: probe CALL ARG... [, CALL ARG...]...  raw system cal
        probe flip-path COUNT      unlinks open/N while a thread flips the path to shut/N
        probe swap-link COUNT      unlinks link/N while a thread swaps the link between open and shut
        probe flip-address COUNT   sends to the spare host while a thread flips the address to the public one
+       probe swap-socket COUNT    sends to the public host on a descriptor that a thread swaps between a stream and UDP
        probe flip-argument FILE   runs `FILE open` while a thread flips the argument to shut
        probe threads COUNT        unlinks many/N from as many threads at once
        probe interrupted A B      unlinks A under a timer whose handler unlinks B
@@ -40,6 +41,7 @@ fn run(words: &[&str]) -> Result<()> {
         ["flip-path", count] => races::flip_path(count.parse()?),
         ["swap-link", count] => races::swap_link(count.parse()?),
         ["flip-address", count] => races::flip_address(count.parse()?),
+        ["swap-socket", count] => races::swap_socket(count.parse()?),
         ["flip-argument", program] => races::flip_argument(program),
         ["threads", count] => races::threads(count.parse()?),
         ["interrupted", first, second] => races::interrupted(first, second),

@@ -3,7 +3,9 @@
 use std::{
     ffi::CString,
     fs,
-    os::unix::fs::symlink,
+    io::IoSlice,
+    net::SocketAddrV4,
+    os::{fd::AsRawFd, unix::fs::symlink},
     process, ptr,
     sync::{
         Barrier, OnceLock,
@@ -17,7 +19,10 @@ use anyhow::Result;
 use nix::{
     errno::Errno,
     fcntl::{AT_FDCWD, RenameFlags, renameat2},
-    sys::signal::{SigHandler, Signal, signal},
+    sys::{
+        signal::{SigHandler, Signal, signal},
+        socket::{AddressFamily, MsgFlags, SockFlag, SockType, SockaddrIn, sendmsg, socket, socketpair},
+    },
 };
 use syshold_tests::mocks::{PUBLIC_HOST, SPARE_HOST, UDP_PORT};
 
@@ -84,6 +89,28 @@ pub fn flip_address(count: u32) -> Result<()> {
                 libc::write(socket, byte, 1);
             }
             libc::close(socket);
+        },
+    );
+    Ok(())
+}
+
+/// Every other send has the flags with which a sandbox's first process hands over its listener.
+pub fn swap_socket(count: u32) -> Result<()> {
+    const HANDOVER: MsgFlags = MsgFlags::MSG_NOSIGNAL.union(MsgFlags::MSG_CTRUNC).union(MsgFlags::MSG_WAITALL);
+    let (stream, _peer) = socketpair(AddressFamily::Unix, SockType::Stream, None, SockFlag::SOCK_NONBLOCK)?;
+    let datagram = socket(AddressFamily::Inet, SockType::Datagram, SockFlag::empty(), None)?;
+    let (swapped, turns) = (stream.try_clone()?, AtomicU32::new(0));
+    let address = SockaddrIn::from(SocketAddrV4::new(PUBLIC_HOST, UDP_PORT));
+    race(
+        count,
+        || {
+            let source = if turns.fetch_add(1, Relaxed) % 2 == 0 { &datagram } else { &stream };
+            // SAFETY: the descriptor stays open, and names a socket either way.
+            unsafe { libc::dup2(source.as_raw_fd(), swapped.as_raw_fd()) };
+        },
+        |number| {
+            let flags = if number % 2 == 0 { MsgFlags::empty() } else { HANDOVER };
+            let _ = sendmsg(swapped.as_raw_fd(), &[IoSlice::new(b"x")], &[], flags, Some(&address));
         },
     );
     Ok(())
