@@ -13,7 +13,10 @@ mod loopback;
 pub mod seccomp;
 mod stderr;
 
-use std::{os::fd::BorrowedFd, sync::Arc};
+use std::{
+    os::fd::{BorrowedFd, OwnedFd},
+    sync::Arc,
+};
 
 pub(crate) use loopback::has_socket;
 pub(crate) use stderr::{Captured, tell_caller};
@@ -68,4 +71,9 @@ pub trait Gate {
 
     /// Whether the memory limit killed a process. Asked after [`Gate::kill`].
     fn ran_out_of_memory(&self) -> bool;
+
+    /// The stderr of one of the sandbox's processes, where that is a socket and so cannot be opened anew.
+    fn copy_stderr(&self, pid: u32) -> Option<OwnedFd> {
+        stderr::copy(pid)
+    }
 }

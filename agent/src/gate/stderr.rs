@@ -4,7 +4,7 @@ use std::{
     fs::{self, File, Metadata},
     io::{self, Write},
     os::{
-        fd::AsRawFd,
+        fd::{AsRawFd, OwnedFd},
         unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt},
     },
 };
@@ -27,13 +27,17 @@ pub fn tell_caller(gate: &dyn Gate, request: &Request, line: &str) {
     Captured::of_caller(gate, request).into_iter().for_each(|stderr| stderr.say(line));
 }
 
+pub fn copy(pid: u32) -> Option<OwnedFd> {
+    process::copy_descriptor(Pid::from_raw(pid.cast_signed()), libc::STDERR_FILENO).ok()
+}
+
 /// A pipe, a socket or a pty that the process itself could write to.
 pub struct Captured(File);
 
 impl Captured {
     /// Only while the call waits is the pid sure to be its caller's.
     pub fn of_caller(gate: &dyn Gate, request: &Request) -> Option<Self> {
-        Self::of(request.actor.pid).filter(|_| gate.is_waiting(request.id))
+        Self::of(gate, request.actor.pid).filter(|_| gate.is_waiting(request.id))
     }
 
     /// The same for all the processes that share it.
@@ -42,9 +46,8 @@ impl Captured {
     }
 
     /// None if it is our own stderr, or a file, where a line of ours could spoil somebody's output.
-    pub fn of(pid: u32) -> Option<Self> {
-        let pid = Pid::from_raw(pid.cast_signed());
-        let (handle, mode) = Caller(pid).handle_and_flags(libc::STDERR_FILENO).ok()?;
+    pub fn of(gate: &dyn Gate, pid: u32) -> Option<Self> {
+        let (handle, mode) = Caller(Pid::from_raw(pid.cast_signed())).handle_and_flags(libc::STDERR_FILENO).ok()?;
         let stream = File::from(handle);
         let (theirs, ours): (Metadata, FileStat) = (stream.metadata().ok()?, stat::fstat(io::stderr()).ok()?);
         if (theirs.dev(), theirs.ino()) == (ours.st_dev, ours.st_ino) || mode & OFlag::O_ACCMODE == OFlag::O_RDONLY {
@@ -54,7 +57,7 @@ impl Captured {
             let path: String = format!("/proc/self/fd/{}", stream.as_raw_fd());
             File::options().write(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path).ok().map(Self)
         } else if theirs.file_type().is_socket() {
-            let copy = File::from(process::copy_descriptor(pid, libc::STDERR_FILENO).ok()?);
+            let copy = File::from(gate.copy_stderr(pid)?);
             copy.metadata().ok()?.file_type().is_socket().then_some(Self(copy))
         } else {
             None

@@ -8,7 +8,11 @@ mod relay;
 mod trust;
 mod vault;
 
-use std::{net::SocketAddr, os::fd::BorrowedFd, sync::Arc};
+use std::{
+    net::SocketAddr,
+    os::fd::{BorrowedFd, OwnedFd},
+    sync::Arc,
+};
 
 use anyhow::{Context, Result};
 use syshold_proxy::{Chain, Destination, Proxy, Route};
@@ -105,6 +109,10 @@ impl Gate for Gates {
             Some(shared) => shared.answer(call, &verdict),
             None => self.calls.answer(call, verdict),
         }
+    }
+
+    fn copy_stderr(&self, pid: u32) -> Option<OwnedFd> {
+        self.calls.copy_stderr(pid)
     }
 
     fn park(&mut self, call: CallId) {

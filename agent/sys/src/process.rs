@@ -96,10 +96,15 @@ fn seccomp(program: &[libc::sock_filter], flags: libc::c_ulong) -> Result<c_long
     Errno::result(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program) })
 }
 
+/// It becomes readable when the process ends.
+pub fn pidfd(pid: Pid) -> Result<OwnedFd> {
+    // SAFETY: the call takes no pointer.
+    Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, pid.as_raw(), 0) }).map(adopt)
+}
+
 /// A copy of another process's descriptor.
 pub fn copy_descriptor(pid: Pid, descriptor: RawFd) -> Result<OwnedFd> {
-    // SAFETY: the call takes no pointer.
-    let process: OwnedFd = Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, pid.as_raw(), 0) }).map(adopt)?;
+    let process = pidfd(pid)?;
     // SAFETY: the call takes no pointer.
     Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_getfd, process.as_raw_fd(), descriptor, 0) }).map(adopt)
 }

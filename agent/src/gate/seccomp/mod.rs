@@ -48,7 +48,7 @@ mod writers;
 
 use std::{
     fs,
-    os::fd::{AsFd, BorrowedFd},
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
     sync::{Arc, Mutex, atomic::AtomicBool, mpsc},
     thread,
 };
@@ -70,7 +70,7 @@ use self::{
     syscall::{Return, Syscall},
     traps::Handlers,
 };
-use super::{Gate, Sink, Started, Tracker, loopback};
+use super::{Gate, Sink, Started, Tracker, loopback, stderr};
 pub use crate::released::start_seccomp as start;
 use crate::{
     call::{Actor, CallId, Event, Names, Verdict, Watch},
@@ -248,6 +248,13 @@ impl Gate for Seccomp {
         self.dispatcher.requests.fail_all();
         self.pool.stop();
         self.dispatcher.handlers.broker().inspect(|broker| broker.stop());
+    }
+
+    fn copy_stderr(&self, pid: u32) -> Option<OwnedFd> {
+        match self.dispatcher.handlers.broker() {
+            Some(broker) => broker.copy_stderr(Caller(Pid::from_raw(pid.cast_signed()))),
+            None => stderr::copy(pid),
+        }
     }
 
     fn ran_out_of_memory(&self) -> bool {

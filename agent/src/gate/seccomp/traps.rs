@@ -181,8 +181,7 @@ const SIGNAL_TRAPS: &[Trap] = &[
 #[rustfmt::skip]
 const BROKER_TRAPS: &[Trap] = &[
     (SYS_socket, Always, Gate(|h, s, a| brokered::create(&h.sockets, s, a))),
-    // Of the kinds that a pair can be, only those for datagrams have this bit.
-    (SYS_socketpair, HasAny(1, SOCK_DGRAM as u32), Gate(|_, s, a| brokered::create_pair(s, a[1] as i32, a[3]))),
+    (SYS_socketpair, Always, Gate(|h, s, a| brokered::create_pair(&h.sockets, s, a))),
     (SYS_getsockname, Always, Gate(|h, s, a| brokered::own_name(&h.sockets, s, a))),
     (SYS_getsockopt, IsNot(1, SOL_TCP as u32), Gate(|h, s, a| brokered::option(&h.sockets, s, a))),
     (SYS_setsockopt, IsNot(1, SOL_TCP as u32), Gate(|h, s, a| brokered::set_option(&h.sockets, s, a))),
@@ -232,6 +231,9 @@ impl Handlers {
         self.images.identify(syscall)?;
         if let Some(refusal) = floor::named_refusal(call.number, call.arguments) {
             return Err(forbidden::report(refusal, call, &self.sink).into());
+        }
+        if let Some(broker) = self.broker().filter(|_| [SYS_execve, SYS_execveat].contains(&call.number)) {
+            broker.note_exec(syscall.caller());
         }
         let handler =
             TRAPS.iter().chain(SIGNAL_TRAPS).chain(BROKER_TRAPS).find_map(|&(number, when, handler)| match handler {

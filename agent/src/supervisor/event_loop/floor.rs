@@ -54,7 +54,7 @@ impl Supervisor {
 
     pub(super) fn on_forbidden(&mut self, call: &Forbidden) -> Result<()> {
         let notice = self.refusals.admit(call.what, false, Instant::now());
-        self.tell(call.what, report::forbidden(call), notice.is_printed, Captured::of(call.pid));
+        self.tell(call.what, report::forbidden(call), notice.is_printed, Captured::of(&self.gate, call.pid));
         let refusal = Refusal { pid: call.pid, what: call.what.into(), reason: call.reason.into() };
         if notice.is_recorded { self.reporter.record_refusal(refusal) } else { Ok(()) }
     }

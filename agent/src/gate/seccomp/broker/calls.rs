@@ -2,11 +2,14 @@
 
 use std::os::fd::{AsFd, RawFd};
 
-use nix::{errno::Errno, sys::socket::SockFlag};
+use nix::{
+    errno::Errno,
+    sys::socket::{AddressFamily, SockFlag, SockType, socketpair},
+};
 use syshold_sys::socket;
 
-use super::stand_in;
 use crate::gate::seccomp::{
+    lock,
     sockets::{self, Sockets},
     syscall::{DONE, Outcome, Return, Syscall},
 };
@@ -18,16 +21,21 @@ pub fn create(sockets: &Sockets, syscall: &Syscall<'_>, [domain, kind, protocol,
     Ok(Return::Value(broker.create(syscall, domain as i32, kind as i32, protocol as i32)?.into()))
 }
 
-/// Either of a pair of datagram sockets could send to any address, so the caller gets the nearest kind that cannot.
-pub fn create_pair(syscall: &Syscall<'_>, kind: i32, numbers: u64) -> Outcome {
-    let flags = SockFlag::from_bits_truncate(kind);
-    if ![libc::SOCK_DGRAM, libc::SOCK_RAW].contains(&(kind & !flags.bits())) {
-        return Ok(Return::Continue);
-    }
+pub fn create_pair(sockets: &Sockets, syscall: &Syscall<'_>, [_, kind, protocol, numbers, ..]: [u64; 6]) -> Outcome {
+    let flags = SockFlag::from_bits_truncate(kind as i32);
+    let kind = match kind as i32 & !flags.bits() {
+        libc::SOCK_STREAM if protocol as i32 == 0 => SockType::Stream,
+        // Either end could send to any address, so the caller gets the nearest kind that cannot.
+        libc::SOCK_DGRAM | libc::SOCK_RAW => SockType::SeqPacket,
+        _ => return Ok(Return::Continue),
+    };
     syscall.caller().value::<[RawFd; 2]>(numbers)?;
-    let ((first, second), close_on_exec) = (stand_in::pair(flags)?, flags.contains(SockFlag::SOCK_CLOEXEC));
-    let installed = [syscall.install(first, close_on_exec)?, syscall.install(second, close_on_exec)?];
-    syscall.caller().write(numbers, bytemuck::bytes_of(&installed))?;
+    let (first, second) = socketpair(AddressFamily::Unix, kind, None, flags | SockFlag::SOCK_CLOEXEC)?;
+    let install = |end| syscall.install(end, flags.contains(SockFlag::SOCK_CLOEXEC));
+    syscall.caller().write(numbers, bytemuck::bytes_of(&[install(&first)?, install(&second)?]))?;
+    if let Some(broker) = sockets.broker().filter(|_| kind == SockType::Stream) {
+        lock(&broker.stderrs).note_pair([first, second], syscall.caller().pid()?);
+    }
     DONE
 }
 

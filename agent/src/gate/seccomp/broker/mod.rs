@@ -7,11 +7,12 @@
 
 pub mod calls;
 mod stand_in;
+mod stderrs;
 mod table;
 
 use std::{
     io,
-    os::fd::{AsFd, RawFd},
+    os::fd::{AsFd, OwnedFd, RawFd},
     sync::{
         Arc, Mutex,
         atomic::{AtomicBool, Ordering},
@@ -30,8 +31,8 @@ use nix::{
 };
 use syshold_sys::socket;
 
-use self::table::Table;
 pub use self::{stand_in::StandIn, table::Settled};
+use self::{stderrs::Stderrs, table::Table};
 use super::{caller::Caller, lock, sockets::Socket, syscall::Syscall};
 
 /// So many sockets can be datagram sockets, or neither connected nor listening. The next gets `ENFILE`.
@@ -39,8 +40,12 @@ const LIMIT: usize = 4096;
 /// No close is trapped, so this often the broker looks whether the sandbox still has its sockets.
 const SWEEP_MILLIS: u8 = 250;
 
+/// In place of an inode number: a process has ended.
+const ENDED: u64 = 0;
+
 pub struct Broker {
     table: Mutex<Table>,
+    stderrs: Mutex<Stderrs>,
     /// For datagrams to pass on and for connects that end, by the inode number that the sandbox sees.
     events: Epoll,
     stopped: AtomicBool,
@@ -56,7 +61,12 @@ impl Broker {
             );
         }
         let events = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
-        let broker = Arc::new(Self { table: Mutex::new(Table::new(keeper)), events, stopped: AtomicBool::new(false) });
+        let broker = Arc::new(Self {
+            table: Mutex::new(Table::new(keeper)),
+            stderrs: Mutex::default(),
+            events,
+            stopped: AtomicBool::new(false),
+        });
         let attendant = Arc::clone(&broker);
         thread::Builder::new().spawn(move || attendant.attend()).context("cannot start the gate's thread")?;
         Ok(broker)
@@ -66,6 +76,7 @@ impl Broker {
     pub fn stop(&self) {
         self.stopped.store(true, Ordering::SeqCst);
         lock(&self.table).clear();
+        *lock(&self.stderrs) = Stderrs::default();
     }
 
     fn attend(&self) {
@@ -73,14 +84,17 @@ impl Broker {
         while !self.stopped.load(Ordering::SeqCst) {
             let count = self.events.wait(&mut events, SWEEP_MILLIS).unwrap_or(0);
             for inode in events[..count].iter().map(EpollEvent::data) {
-                let socket = lock(&self.table).get(inode);
-                match socket.and_then(|socket| socket.stand_in) {
+                // Locked throughout, or a socket that a bind has just dropped could live on here and keep its address.
+                let mut table = lock(&self.table);
+                match table.get(inode).and_then(|socket| socket.stand_in) {
                     Some(stand_in) => stand_in.relay(),
-                    None => lock(&self.table).release_if_connected(inode, true),
+                    None if inode == ENDED => lock(&self.stderrs).sweep(),
+                    None => table.release_if_connected(inode, true),
                 }
             }
             if swept.elapsed() >= Duration::from_millis(SWEEP_MILLIS.into()) {
                 lock(&self.table).sweep();
+                lock(&self.stderrs).sweep();
                 swept = Instant::now();
             }
         }
@@ -106,6 +120,16 @@ impl Broker {
         let descriptor = syscall.install(socket.as_given(), kind & libc::SOCK_CLOEXEC != 0)?;
         lock(&self.table).insert(inode, socket, (syscall.caller(), descriptor));
         Ok(descriptor)
+    }
+
+    pub fn note_exec(&self, caller: Caller) {
+        if let Some(pidfd) = lock(&self.stderrs).note_exec(caller) {
+            let _ = self.events.add(pidfd, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLONESHOT, ENDED));
+        }
+    }
+
+    pub fn copy_stderr(&self, process: Caller) -> Option<OwnedFd> {
+        lock(&self.stderrs).copy(process)
     }
 
     /// The socket behind a descriptor if the gate has it, and else what is known of it.

@@ -35,13 +35,10 @@ pub struct StandIn {
     arrivals: Mutex<VecDeque<Result<Received>>>,
 }
 
-pub fn pair(flags: SockFlag) -> Result<(OwnedFd, OwnedFd)> {
-    socketpair(AddressFamily::Unix, SockType::SeqPacket, None, flags | SockFlag::SOCK_CLOEXEC)
-}
-
 impl StandIn {
     pub fn new(real: &Socket) -> Result<Self> {
-        let (near, far) = pair(if real.blocks()? { SockFlag::empty() } else { SockFlag::SOCK_NONBLOCK })?;
+        let flags = if real.blocks()? { SockFlag::empty() } else { SockFlag::SOCK_NONBLOCK };
+        let (near, far) = socketpair(AddressFamily::Unix, SockType::SeqPacket, None, flags | SockFlag::SOCK_CLOEXEC)?;
         // Whether a call waits is up to the flags of the sandbox's end.
         fcntl::fcntl(&real.file, FcntlArg::F_SETFL(OFlag::empty()))?;
         let control_room = if real.domain == libc::AF_UNIX { 0 } else { CONTROL_ROOM };
@@ -57,10 +54,14 @@ impl StandIn {
         [self.real.as_fd(), self.far.as_fd()]
     }
 
-    /// Moves datagrams both ways until it would have to wait.
+    /// Moves datagrams both ways until it would have to wait. Under a flood it stops sooner, and the next event goes on.
     pub fn relay(&self) {
         let mut buffer = Vec::new();
-        while self.relay_out(&mut buffer) | self.relay_in(&mut buffer) {}
+        for _ in 0..ARRIVAL_LIMIT {
+            if !(self.relay_out(&mut buffer) | self.relay_in(&mut buffer)) {
+                break;
+            }
+        }
     }
 
     /// With no address, it can reach only a peer whose connect was allowed.
