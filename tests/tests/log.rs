@@ -1,6 +1,6 @@
 //! `syshold log`, on the logs of real runs.
 
-use syshold_tests::World;
+use syshold_tests::{PAUSE, World, wait_until};
 
 const LOG: &str = "~/.local/state/syshold/sandboxes/*/audit.jsonl";
 
@@ -52,4 +52,18 @@ fn an_edited_log_fails_verification_and_a_damaged_one_is_still_shown() {
     world.syshold(&["log", "--verify"]).exits(1).says("the chain breaks at line");
     world.sh(&format!("sed -i '1s/{{/x/' {LOG}")).ok();
     assert!(world.syshold(&["log"]).exits(1).says("line 1 of the log is damaged").stdout.contains("status 1"));
+}
+
+#[test]
+fn follow_waits_for_a_run_prints_its_records_as_they_come_and_ends_with_it() {
+    let world = World::new();
+    let collector = world.start(world.shell("exec syshold log --follow --json"));
+    let mut job =
+        world.start_paused(world.sandbox(&[], &format!("rm notes.md; /bin/echo early; {PAUSE}; rm README.md")));
+    wait_until("the records so far", || {
+        ["denied", r#""/bin/echo","early""#].iter().all(|it| collector.stdout().contains(it))
+    });
+    job.resume();
+    job.wait().ok();
+    assert_eq!(collector.wait().ok().stdout, world.syshold(&["log", "--json"]).ok().stdout);
 }

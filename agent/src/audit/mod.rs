@@ -12,7 +12,8 @@ mod writer;
 
 use std::path::PathBuf;
 
-pub use reader::{Damage, Reader, Verified, read, verify};
+pub(crate) use reader::FOLLOW_PAUSE;
+pub use reader::{Damage, Reader, Verified, follow, read, verify};
 pub use record::{Claim, ClaimKind, CredentialUse, End, Entry, Exec, Loaded, Record, Refusal, Start};
 pub use runs::{find, start};
 pub use syshold_core::action::{Decision, Judgement};

@@ -4,6 +4,8 @@ use std::{
     fs::File,
     io::{self, BufRead, BufReader, Read},
     path::{Path, PathBuf},
+    thread,
+    time::Duration,
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -21,6 +23,7 @@ use crate::{
 };
 
 const LINE_LIMIT: u64 = 64 * 1024 * 1024;
+pub const FOLLOW_PAUSE: Duration = Duration::from_millis(100);
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// A line that cannot be read. The lines after it still can.
@@ -36,6 +39,8 @@ pub struct Reader {
     source: Option<BufReader<File>>,
     /// A run that goes on may be caught in the middle of a line, which is no damage.
     is_growing: bool,
+    /// The log to wait for while it grows.
+    followed: Option<PathBuf>,
     programs: Table,
     line: Vec<u8>,
     number: u64,
@@ -45,7 +50,12 @@ pub fn read(path: &Path) -> Result<Reader> {
     let describe = || format!("cannot read the log {}", Escaped::new(path));
     let is_growing: bool = path.is_file() && is_being_written(path).with_context(describe)?;
     let source: Option<BufReader<File>> = Some(BufReader::new(File::open(path).with_context(describe)?));
-    Ok(Reader { source, is_growing, programs: Table::default(), line: Vec::new(), number: 0 })
+    Ok(Reader { source, is_growing, followed: None, programs: Table::default(), line: Vec::new(), number: 0 })
+}
+
+/// Reads a log as it grows, until its run has ended.
+pub fn follow(path: &Path) -> Result<Reader> {
+    read(path).map(|reader| Reader { followed: Some(path.into()), ..reader })
 }
 
 impl Reader {
@@ -54,8 +64,17 @@ impl Reader {
         let Some(source) = &mut self.source else { return Ok(None) };
         self.line.clear();
         self.number += 1;
-        if source.take(LINE_LIMIT).read_until(b'\n', &mut self.line)? as u64 == LINE_LIMIT {
-            return Err(io::Error::other("it is longer than 64 MiB"));
+        loop {
+            source.take(LINE_LIMIT - self.line.len() as u64).read_until(b'\n', &mut self.line)?;
+            if self.line.len() as u64 == LINE_LIMIT {
+                return Err(io::Error::other("it is longer than 64 MiB"));
+            }
+            let Some(path) = self.followed.as_ref().filter(|_| self.is_growing && !self.line.ends_with(b"\n")) else {
+                break;
+            };
+            thread::sleep(FOLLOW_PAUSE);
+            // Asked before the next read, which so gets the last lines of a run that has ended.
+            self.is_growing = is_being_written(path)?;
         }
         let is_whole: bool = self.line.ends_with(b"\n");
         if self.line.is_empty() || (self.is_growing && !is_whole) {

@@ -3,12 +3,13 @@
 use std::{
     io::{self, BufWriter, Write},
     process::ExitCode,
+    thread,
 };
 
 use anyhow::{Context, Result};
 
 use crate::{
-    audit::{self, Entry, Verified, show},
+    audit::{self, Entry, Reader, Verified, show},
     floor,
     state::{Dirs, SandboxId},
     text::{Escaped, command_line},
@@ -20,6 +21,9 @@ pub enum Command {
     Log {
         /// A sandbox's id, or the end of it [default: the latest]
         sandbox: Option<String>,
+        /// Go on printing until the sandbox ends; if there is none yet, wait for one
+        #[arg(long, short, conflicts_with_all = ["tree", "verify", "list"])]
+        follow: bool,
         #[command(flatten)]
         form: Form,
     },
@@ -44,7 +48,7 @@ pub struct Form {
 
 impl Command {
     pub fn run(self) -> Result<ExitCode> {
-        let Self::Log { sandbox, form } = self;
+        let Self::Log { sandbox, follow, form } = self;
         floor::become_invoking_user()?;
         let dirs: Dirs = Dirs::from_env()?;
         let mut out: BufWriter<io::StdoutLock<'_>> = BufWriter::new(io::stdout().lock());
@@ -53,8 +57,16 @@ impl Command {
             list(&dirs, &mut out)?;
         } else if form.verify {
             verify(&dirs, &audit::find(&dirs, sandbox.as_deref())?, &mut out)?;
+        } else if follow {
+            while sandbox.is_none() && !dirs.sandboxes()?.iter().any(|id| audit::start(&dirs, id).is_some()) {
+                thread::sleep(audit::FOLLOW_PAUSE);
+            }
+            let path = audit::path(&dirs, &audit::find(&dirs, sandbox.as_deref())?);
+            // It is stdout that writes each line at once.
+            is_sound = print(audit::follow(&path)?, &form, out.get_mut())?;
         } else {
-            is_sound = print(&dirs, &audit::find(&dirs, sandbox.as_deref())?, &form, &mut out)?;
+            let path = audit::path(&dirs, &audit::find(&dirs, sandbox.as_deref())?);
+            is_sound = print(audit::read(&path)?, &form, &mut out)?;
         }
         out.flush()?;
         Ok(if is_sound { ExitCode::SUCCESS } else { ExitCode::FAILURE })
@@ -78,10 +90,10 @@ fn verify(dirs: &Dirs, id: &SandboxId, out: &mut dyn Write) -> Result<()> {
 }
 
 /// Prints what can be read, and says whether that was everything.
-fn print(dirs: &Dirs, id: &SandboxId, form: &Form, out: &mut dyn Write) -> Result<bool> {
+fn print(log: Reader, form: &Form, out: &mut dyn Write) -> Result<bool> {
     let mut tree: show::Tree = show::Tree::default();
     let mut is_sound: bool = true;
-    for entry in audit::read(&audit::path(dirs, id))? {
+    for entry in log {
         match entry {
             Ok(entry) if form.json => writeln!(out, "{}", serde_json::to_string(&entry)?)?,
             Ok(Entry { record, .. }) if form.tree => tree.add(&record),
