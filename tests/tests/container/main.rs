@@ -1,5 +1,7 @@
 //! syshold in a container, made here of namespaces and a filter like Docker's default profile.
 
+mod packaging;
+
 use serde_json::Value;
 use syshold_tests::{World, backend};
 
@@ -24,6 +26,19 @@ fn sockets_behave_as_they_do_with_no_sandbox() {
     let expected = world.sh("python3 sockets.py").ok().stdout;
     assert_eq!(world.sh(&format!("{} python3 sockets.py", run(""))).ok().stdout, expected);
     assert_eq!(world.questions(), Vec::<Value>::new());
+}
+
+#[test]
+fn a_refusal_is_named_on_a_stderr_that_is_a_socket_and_that_socket_closes() {
+    let world = World::new();
+    let spawn = "import socket, subprocess
+ours, theirs = socket.socketpair()
+subprocess.Popen(['sh', '-c', 'rm notes.md; true'], stderr=theirs)
+theirs.close()
+print(ours.makefile().read())";
+    world.write("spawn.py", spawn);
+    let heard = world.sh(&format!("{} python3 spawn.py", run(""))).ok().stdout;
+    assert!(heard.contains("syshold: ") && heard.contains("no other copy"), "{heard}");
 }
 
 #[test]
