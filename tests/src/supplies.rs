@@ -34,6 +34,11 @@ pub fn servers(build: &Path) -> Result<PathBuf> {
     fill(build.join("servers"), include_str!("../tests/requests/fetch.sh"))
 }
 
+/// The directory with etcd, Kubernetes' servers, kubectl, Helm and actionlint. It needs `micromamba`.
+pub fn cluster(build: &Path) -> Result<PathBuf> {
+    fill(build.join("cluster"), include_str!("../tests/cluster/fetch.sh"))
+}
+
 /// The names of the real agents.
 pub fn agents() -> Result<Vec<String>> {
     Ok(recipes()?.into_keys().collect())

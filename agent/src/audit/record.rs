@@ -32,6 +32,12 @@ pub enum Record<L = Lineage> {
     Exec(Exec),
     Script(Loaded),
     Decision(Decision<L>),
+    /// Who answered a hold from elsewhere. Its decision follows. `by` is already escaped.
+    Answer {
+        hold: String,
+        answer: String,
+        by: String,
+    },
     Claim(Claim),
     Refusal(Refusal),
     Credential(CredentialUse),
@@ -147,6 +153,7 @@ impl<L> Record<L> {
             Self::With { presets } => Record::With { presets },
             Self::Exec(exec) => Record::Exec(exec),
             Self::Script(script) => Record::Script(script),
+            Self::Answer { hold, answer, by } => Record::Answer { hold, answer, by },
             Self::Claim(claim) => Record::Claim(claim),
             Self::Refusal(refusal) => Record::Refusal(refusal),
             Self::Credential(used) => Record::Credential(used),

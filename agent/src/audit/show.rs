@@ -29,6 +29,9 @@ fn describe(record: &Record) -> String {
         Record::Exec(exec) => format!("exec     {}", program(exec)),
         Record::Script(script) => format!("script   {} {:.12}", Escaped::new(&script.path), script.sha256),
         Record::Decision(decision) => verdict(decision),
+        Record::Answer { hold, answer, by } => {
+            format!("answer   to {} by {}: {}", plain(hold), plain(by), plain(answer))
+        }
         Record::Claim(claim) => format!("claim    the agent reports, {}", plain(&claim.to_string())),
         Record::Refusal(refusal) => {
             format!("refused  {} [{}]: {}", plain(&refusal.what), refusal.pid, plain(&refusal.reason))

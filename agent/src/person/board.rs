@@ -16,6 +16,7 @@ pub type Commitment = Box<dyn Fn(Scope) -> Result<Option<String>> + Send>;
 pub struct Board {
     holds: Mutex<Vec<Hold>>,
     commitments: Mutex<HashMap<HoldId, Commitment>>,
+    answerers: Mutex<HashMap<HoldId, String>>,
     status: Mutex<Status>,
     on_answer: Box<dyn Fn(HoldId, Answer) + Send + Sync>,
     pausable: OnceLock<Box<dyn Pausable>>,
@@ -26,6 +27,7 @@ impl Board {
         Self {
             holds: Mutex::default(),
             commitments: Mutex::default(),
+            answerers: Mutex::default(),
             status: Mutex::default(),
             on_answer: Box::new(on_answer),
             pausable: OnceLock::new(),
@@ -48,6 +50,11 @@ impl Board {
 
     pub fn status(&self) -> MutexGuard<'_, Status> {
         self.status.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The names that came with answers, until the supervisor takes them.
+    pub fn answerers(&self) -> MutexGuard<'_, HashMap<HoldId, String>> {
+        lock(&self.answerers)
     }
 
     /// Call it before the hold is posted.

@@ -127,6 +127,10 @@ impl Desk {
         self.wake();
     }
 
+    pub(crate) fn take_answerer(&self, id: HoldId) -> Option<String> {
+        self.board.answerers().remove(&id)
+    }
+
     pub fn update(&self, change: impl FnOnce(&mut Status)) {
         change(&mut self.board.status());
     }

@@ -92,6 +92,11 @@ impl Hold {
     pub(crate) const REMEMBERED: &str = "[s] [a] ";
     pub(crate) const RULE: &str = "[r] ";
 
+    /// The lines that the prompt shows below the action and its target. They are safe to print.
+    pub fn describe(&self) -> Vec<String> {
+        super::prompt::describe(self).into_iter().map(|(_, row)| row).collect()
+    }
+
     /// Whether such an answer would be kept.
     pub fn offers(&self, scope: Scope) -> bool {
         let has_line = |start: &str| self.details.iter().any(|line| line.starts_with(start));

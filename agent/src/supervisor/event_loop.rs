@@ -397,6 +397,7 @@ impl Supervisor {
     }
 
     fn on_answer(&mut self, id: HoldId, answer: Answer) -> Result<Option<Ending>> {
+        self.reporter.record_answer(id, &answer)?;
         if self.limits.question().is_some_and(|question| question.id == id) {
             return self.end_pause(matches!(answer, Answer::Approve(_) | Answer::Next(_))).map(|()| None);
         }

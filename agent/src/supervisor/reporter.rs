@@ -12,8 +12,9 @@ use super::{
 use crate::{
     action::Lineage,
     audit::{Log, Record, Refusal},
-    person::{Budget, Commitment, Desk, Hold, HoldId},
+    person::{Answer, Budget, Commitment, Desk, Hold, HoldId},
     state::SandboxId,
+    text::Escaped,
 };
 
 pub struct Reporter {
@@ -87,6 +88,16 @@ impl Reporter {
     pub fn record_refusal(&mut self, refusal: Refusal) -> Result<()> {
         self.tally.count_refusal(refusal.what.clone());
         self.log(Record::Refusal(refusal))
+    }
+
+    /// Records who gave an answer, if it came with a name.
+    pub fn record_answer(&mut self, id: HoldId, answer: &Answer) -> Result<()> {
+        let Some(name) = self.desk.take_answerer(id) else { return Ok(()) };
+        self.log(Record::Answer {
+            hold: id.to_string(),
+            answer: answer.to_string(),
+            by: Escaped::new(&name).to_string(),
+        })
     }
 
     pub fn show_budgets(&self, budgets: Vec<Budget>) {

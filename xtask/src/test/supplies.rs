@@ -34,6 +34,9 @@ pub fn fetch(scope: &Scope, machines: &[Machine], packs: bool) -> Result<()> {
     if scope.has("requests") && !scope.is_shortened() {
         supplies::servers(&build)?;
     }
+    if scope.has("cluster") && !scope.is_shortened() {
+        supplies::cluster(&build)?;
+    }
     if scope.has("agents") && !scope.is_shortened() {
         supplies::agents()?.iter().try_for_each(|name| supplies::agent(&build, name).map(drop))?;
     }

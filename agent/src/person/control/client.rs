@@ -67,7 +67,7 @@ pub fn answer(dirs: &Dirs, id: HoldId, answer: Answer) -> Result<()> {
 
 /// The same, and returns the rule that the answer made.
 pub fn answer_and_hear(dirs: &Dirs, id: HoldId, answer: Answer) -> Result<Option<String>> {
-    let request: Request = Request::Answer { id, answer };
+    let request: Request = Request::Answer { id, answer, by: None };
     let mut failure: Option<Error> = None;
     for sandbox in running(dirs)?.iter().rev() {
         match ask(dirs, sandbox, &request) {
@@ -80,6 +80,12 @@ pub fn answer_and_hear(dirs: &Dirs, id: HoldId, answer: Answer) -> Result<Option
         Some(error) => Err(error),
         None => bail!("no hold {id} is waiting: it was answered, it timed out, or its process has gone"),
     }
+}
+
+/// Passes on the answer of somebody else, whose name goes into the log. Returns whether the hold was still waiting.
+pub fn answer_for(dirs: &Dirs, hold: &Hold, answer: Answer, by: &str) -> Result<bool> {
+    let reply = ask(dirs, hold.sandbox.as_str(), &Request::Answer { id: hold.id, answer, by: Some(by.into()) })?;
+    Ok(matches!(reply, Some((_, Response::Answered { was_waiting: true, .. }))))
 }
 
 /// The ids of the sandboxes that have a socket, oldest first.

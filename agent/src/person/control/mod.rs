@@ -17,7 +17,7 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 pub(crate) use client::answer_and_hear;
-pub use client::{Sandbox, Survey, answer, survey};
+pub use client::{Sandbox, Survey, answer, answer_for, survey};
 pub(crate) use pause::{Pausable, Resume, pause};
 pub(super) use server::Server;
 
@@ -44,6 +44,9 @@ enum Request {
     Answer {
         id: HoldId,
         answer: Answer,
+        /// Whom the client says that it answers for.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        by: Option<String>,
     },
     Pause,
     /// Ends a pause, with the id of the undo's own run if it changed anything.

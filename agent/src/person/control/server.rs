@@ -82,12 +82,13 @@ fn serve(stream: &UnixStream, board: &Board) -> Result<()> {
             let (status, holds) = (board.status().clone(), board.holds().clone());
             send(stream, Response::Shown { status, holds })
         }
-        Request::Answer { id, answer } => {
+        Request::Answer { id, answer, by } => {
             let rule = board.commit(id, &answer)?;
             // The client hears first, since the answer may end the run and this process with it.
             let was_waiting = board.withdraw(id);
             let told = send(stream, Response::Answered { was_waiting, rule });
             if was_waiting {
+                board.answerers().extend(by.map(|name| (id, name)));
                 board.deliver(id, answer);
             }
             told
