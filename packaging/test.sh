@@ -9,7 +9,7 @@ export HOME=/scratch/home
 as_user() { setpriv --reuid 61001 --regid 61001 --clear-groups "$@"; }
 until_true() { for _ in $(seq 200); do "$@" && return; sleep 0.5; done; false; }
 is_held() { as_user syshold holds --json | grep -q notes.md; }
-leftovers() { find /sys/fs/bpf /sys/fs/cgroup /run -maxdepth 2 -name 'syshold*' -not -name '*.service'; }
+leftovers() { find /sys/fs/bpf /sys/fs/cgroup /run -maxdepth 4 -name 'syshold*' -not -name '*.service'; }
 hold_a_delete() {
     as_user syshold run --backend ebpf --on-hold wait -- rm notes.md &
     sandbox=$!

@@ -9,7 +9,10 @@ use crate::{Address, Marks, Place, steps};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 pub struct HoldKey {
     pub digest: u64,
+    /// In the host's pid namespace.
     pub tid: u64,
+    /// That of its [`crate::Sandbox`].
+    pub account: u64,
 }
 
 #[repr(C)]

@@ -17,7 +17,7 @@ pub use marks::{Marks, Place, Rights};
 pub use names::{Class, Filter, Name};
 pub use query::{Finding, Query};
 pub use report::{Address, Identity, Kind, Report, Text, Traits};
-pub use state::{Btrfs, Config, Pulse, Sandbox};
+pub use state::{Btrfs, Config, Directories, Pulse, SHARES, Sandbox};
 
 #[doc(hidden)]
 #[deprecated = "renamed to `RawVerdict`"]

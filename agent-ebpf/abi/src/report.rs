@@ -168,6 +168,9 @@ pub struct Report {
     /// `LOAD`: the seal, or zero if the file has a writer. `CONNECT` and `LISTEN`: the socket's inode. `STARTED`: the old
     /// image. `RELOADED`: the load's serial. `OUTSIDE`: the rights that the call needs.
     pub number: u64,
+    /// For the daemon: the thread in the host's pid namespace, and its sandbox's account.
+    pub host_tid: u32,
+    pub account: u32,
     pub kind: Kind,
     pub traits: Traits,
     pub pid: u32,

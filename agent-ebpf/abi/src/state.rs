@@ -8,10 +8,6 @@ use crate::Filter;
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Config {
-    /// The id of the cgroup whose children are the sandboxes.
-    pub root: u64,
-    /// Its depth in the hierarchy.
-    pub level: u64,
     /// Keys the digests, so that a sandbox cannot make two calls look alike.
     pub key: [u64; 2],
     /// Not zero where Landlock cannot scope signals.
@@ -43,6 +39,12 @@ pub struct Btrfs {
 pub struct Sandbox {
     pub token: u64,
     pub uid: u64,
+    /// Its supervisor's pid namespace, as a device and an inode number. Reports give process ids as they are there.
+    pub pid_namespace: [u64; 2],
+    /// Stands for its user where entries are counted. It is below [`Self::LIMIT`].
+    pub account: u32,
+    /// Its row in the table of [`Directories`]. Sandboxes share a row only when there are more than rows.
+    pub row: u32,
     /// Counts the times that its marks were forgotten.
     pub epoch: u64,
     /// Counts its steps.
@@ -52,4 +54,21 @@ pub struct Sandbox {
     /// Counts the calls that were refused with no verdict.
     pub unheard: u64,
     pub filter: Filter,
+}
+
+impl Sandbox {
+    pub const LIMIT: usize = 1024;
+}
+
+/// A table that refuses an entry when it is full. So many users can fill their shares before another finds no room.
+pub const SHARES: usize = 4;
+
+/// The directories whose move would change the path of something that a sandbox has marks on: a byte for each hash of an
+/// inode number.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Directories(pub [[u8; 4096]; 8]);
+
+impl Directories {
+    pub const ROWS: usize = 128;
 }

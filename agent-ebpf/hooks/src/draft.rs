@@ -17,7 +17,10 @@ impl Sandbox {
     pub fn draft(&self, kind: Kind) -> Option<&'static mut Slot> {
         let image: u64 = self.thread().ok()?.heritage.image;
         let slot: &mut Slot = Slot::take()?;
-        (slot.report.pid, slot.report.tid) = Task::ids();
+        let ids = Task::ids_in(&self.state.pid_namespace);
+        (slot.report.pid, slot.report.tid) = ((ids >> 32) as u32, ids as u32);
+        (slot.report.host_tid, slot.report.account, slot.row) =
+            (Task::ids().1, self.state.account, self.state.row.into());
         (slot.report.sandbox, slot.report.image, slot.report.kind) = (self.id, image, kind);
         slot.report.lost = self.state.lost;
         Some(slot)

@@ -11,6 +11,7 @@ use crate::{
         fresh,
     },
     sandbox::{Sandbox, Thread},
+    shares::Share,
 };
 
 const SIGCONT: u32 = 18;
@@ -20,7 +21,7 @@ const UNSETTLED_LIMIT: u32 = 256;
 
 /// The hooks add entries, the daemon answers them, and whichever is last removes them.
 #[btf_map]
-static HOLDS: Table<HoldKey, Hold, { 1 << 15 }> = Table::new();
+static HOLDS: Table<HoldKey, Hold, { Share::Holds.capacity() }> = Table::new();
 
 impl Sandbox {
     /// Holds the call that `write` describes. `Ok` means that it is allowed, and `Err` is for the hook to return.
@@ -56,7 +57,11 @@ impl Sandbox {
 
 #[inline(never)]
 fn consult(slot: &mut Slot, hold: &mut Hold) -> i32 {
-    let key: HoldKey = HoldKey { digest: slot.operands_digest(), tid: slot.report.tid.into() };
+    let key: HoldKey = HoldKey {
+        digest: slot.operands_digest(),
+        tid: slot.report.host_tid.into(),
+        account: slot.report.account.into(),
+    };
     let status: i32 = match HOLDS.get(&key) {
         Some(entry) => resume(slot, &key, entry, hold),
         None => begin(slot, &key, hold),
@@ -69,11 +74,21 @@ fn begin(slot: &mut Slot, key: &HoldKey, hold: &mut Hold) -> i32 {
     (hold.digest, hold.serial, hold.number) = (key.digest, kernel::unique(), slot.report.number);
     hold.deadline = kernel::now() + Hold::PATIENCE_NANOS;
     (slot.report.digest, slot.report.serial) = (hold.digest, hold.serial);
-    if Task::daemon_is_alive() && HOLDS.insert(key, hold) && slot.send(true) {
+    if Task::daemon_is_alive()
+        && Share::Holds.admit(slot.report.account, || HOLDS.insert_new(key, hold))
+        && slot.send(true)
+    {
         return ERESTARTNOINTR;
     }
-    HOLDS.remove(key);
+    end(key);
     UNHEARD
+}
+
+#[inline(always)]
+fn end(key: &HoldKey) {
+    if HOLDS.take(key) {
+        Share::Holds.release(key.account as u32);
+    }
 }
 
 #[inline(always)]
@@ -84,7 +99,7 @@ fn resume(slot: &Slot, key: &HoldKey, entry: &Hold, hold: &mut Hold) -> i32 {
     if is_torn || ruling.is_empty() && kernel::now() < hold.deadline && Task::daemon_is_alive() {
         return ERESTARTNOINTR;
     }
-    HOLDS.remove(key);
+    end(key);
     match ruling.contains(Ruling::ALLOW) {
         true if hold.number == slot.report.number => 0,
         true => ERESTARTNOINTR,

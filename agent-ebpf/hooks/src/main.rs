@@ -10,8 +10,10 @@ mod hold;
 mod hooks;
 mod kernel;
 mod marks;
+mod moves;
 mod sandbox;
 mod seals;
+mod shares;
 
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {

@@ -4,7 +4,8 @@ use aya_ebpf::macros::btf_map;
 use syshold_abi::{Identity, Marks, Place, routine, steps};
 
 use crate::{
-    kernel::{self, Cache, Dentry, Inode, Task, errno::EPERM},
+    kernel::{Cache, Dentry, Inode, Task, errno::EPERM},
+    moves,
     sandbox::Sandbox,
 };
 
@@ -12,9 +13,6 @@ use crate::{
 static FILES: Cache<Identity, Record, { 1 << 18 }> = Cache::new();
 #[btf_map]
 static PLACES: Cache<Scoped, Placed, { 1 << 15 }> = Cache::new();
-
-/// Counts the directories that have moved on this host, since a move changes the path of everything below.
-static MOVES: kernel::Counter = kernel::Counter::new();
 
 #[repr(C)]
 struct Record {
@@ -48,16 +46,6 @@ pub fn identify(inode: Option<Inode>) -> Result<Identity, i32> {
     inode.and_then(|inode| inode.identity(true)).ok_or(EPERM)
 }
 
-#[inline(always)]
-pub fn directory_moves() {
-    MOVES.add(1);
-}
-
-#[inline(always)]
-pub fn moves() -> u64 {
-    MOVES.get()
-}
-
 /// Somebody changes a file. Unless that is the sandbox which has marks on it, they go, and so does its being own.
 #[inline(always)]
 pub fn touched_by(sandbox: u64, file: &Identity) {
@@ -82,7 +70,7 @@ pub fn is_own(sandbox: u64, file: &Identity) -> bool {
 impl Sandbox {
     #[inline(always)]
     fn epoch(&self) -> u64 {
-        MOVES.get() + self.state.epoch
+        moves::concerning(self.state.row) + self.state.epoch
     }
 
     #[inline(always)]

@@ -15,7 +15,7 @@ use crate::{
 pub type Outcome = Result<(), i32>;
 
 #[btf_map]
-pub static SANDBOXES: Table<u64, abi::Sandbox, 1024> = Table::new();
+pub static SANDBOXES: Table<u64, abi::Sandbox, { abi::Sandbox::LIMIT }> = Table::new();
 #[btf_map]
 pub static THREADS: Local<Thread> = Local::new();
 

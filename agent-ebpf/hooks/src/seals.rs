@@ -10,6 +10,7 @@ use crate::{
     kernel::{self, Cache, Counter, File, Inode, Table, errno::UNHEARD},
     marks::Scoped,
     sandbox::{Outcome, Sandbox},
+    shares::Share,
 };
 
 #[btf_map]
@@ -18,7 +19,7 @@ static SEALS: Cache<Identity, u64, { 1 << 16 }> = Cache::new();
 static LOADS: Cache<Scoped, Load, { 1 << 15 }> = Cache::new();
 /// By the address of a `struct file`.
 #[btf_map]
-static OPEN_SCRIPTS: Table<u64, OpenScript, { 1 << 16 }> = Table::new();
+static OPEN_SCRIPTS: Table<u64, OpenScript, { Share::OpenScripts.capacity() }> = Table::new();
 /// The size of that table. Every close on the host passes here, and most hosts have nothing to look for.
 static OPEN_COUNT: Counter = Counter::new();
 
@@ -36,6 +37,7 @@ pub struct Load {
 struct OpenScript {
     script: Scoped,
     seal: u64,
+    account: u64,
 }
 
 /// Zero if the file has a writer.
@@ -69,6 +71,7 @@ pub fn closed(file: File) {
     if let Some(load) = LOADS.get(&open.script).filter(|load| load.seal == open.seal) {
         load.readers.add(-1);
     }
+    Share::OpenScripts.release(open.account as u32);
     OPEN_SCRIPTS.remove(&file.0.address());
     OPEN_COUNT.add(-1);
 }
@@ -98,8 +101,10 @@ impl Sandbox {
     /// From now until it is closed, this open file gives the sealed bytes or none.
     #[inline(always)]
     pub fn guard_script(&self, open: File, file: &Identity, seal: u64) -> Outcome {
-        let script: OpenScript = OpenScript { script: Scoped { sandbox: self.id, file: *file }, seal };
-        OPEN_SCRIPTS.insert(&open.0.address(), &script).then_some(()).ok_or(UNHEARD)?;
+        let script: OpenScript =
+            OpenScript { script: Scoped { sandbox: self.id, file: *file }, seal, account: self.state.account.into() };
+        let insert = || OPEN_SCRIPTS.insert(&open.0.address(), &script);
+        Share::OpenScripts.admit(self.state.account, insert).then_some(()).ok_or(UNHEARD)?;
         OPEN_COUNT.add(1);
         if let Some(load) = LOADS.get(&script.script).filter(|load| load.seal == seal) {
             load.readers.add(1);

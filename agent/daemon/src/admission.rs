@@ -2,20 +2,27 @@
 //! what the client could freeze and kill anyway.
 
 use std::{
+    ffi::OsStr,
     fs::{self, File},
     io,
     iter::successors,
-    os::fd::AsRawFd,
-    path::PathBuf,
+    os::{
+        fd::AsRawFd,
+        unix::{ffi::OsStrExt, fs::MetadataExt},
+    },
+    path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use syshold_sys::cgroup::cgroup2_mount;
+use nix::sys::stat;
+use syshold_sys::{cgroup::cgroup2_mount, process::children};
 
 use super::cgroup::Cgroup;
 
 /// The keeper, and perhaps a session leader, stand between a supervisor and its command.
 const GENERATIONS: usize = 3;
+/// So many of each generation are looked at.
+const SEARCH_LIMIT: usize = 256;
 
 /// The other end of a connection, by `SO_PEERCRED`.
 #[derive(Clone, Copy)]
@@ -27,23 +34,25 @@ pub struct Client {
 pub struct Candidate {
     pid: u32,
     pub uid: u32,
+    /// It, the client and the processes between them.
+    pub family: Vec<u32>,
     /// Its directory in `/proc`, which like a pidfd never passes to another process.
     directory: File,
 }
 
 impl Candidate {
+    /// `pid` is as the client knows it, which may be in a container.
     pub fn check(pid: u64, client: Client) -> Result<Self> {
-        let pid: u32 = pid.try_into()?;
+        let pid = translate(pid.try_into()?, client)?;
         let directory: File = File::open(format!("/proc/{pid}")).context("the command has gone")?;
-        let candidate: Self = Self { pid, uid: client.uid, directory };
+        let candidate: Self = Self { pid, uid: client.uid, family: Vec::new(), directory };
         let status: String = candidate.read("status")?;
         let parent = |status: &str| field(status, "PPid")?.parse::<u32>().ok();
         let ancestors =
             successors(parent(&status), |pid| parent(&read_lossy(format!("/proc/{pid}/status").into()).ok()?));
-        ensure!(
-            ancestors.take(GENERATIONS).any(|pid| pid == client.pid),
-            "process {pid} was not started by the client"
-        );
+        let mut family = Vec::from_iter([pid].into_iter().chain(ancestors.take(GENERATIONS)));
+        let generations = family.iter().skip(1).position(|&pid| pid == client.pid);
+        family.truncate(generations.with_context(|| format!("process {pid} was not started by the client"))? + 2);
 
         let uids: Vec<u32> =
             field(&status, "Uid").into_iter().flat_map(str::split_whitespace).flat_map(str::parse).collect();
@@ -53,8 +62,21 @@ impl Candidate {
             "process {pid} is another user's"
         );
         ensure!(field(&status, "NoNewPrivs") == Some("1"), "process {pid} could still gain privileges");
-        ensure!(!candidate.read("cgroup")?.contains("0::/syshold/"), "process {pid} is in a sandbox already");
-        Ok(Self { uid, ..candidate })
+        ensure!(!candidate.read("cgroup")?.contains("/syshold."), "process {pid} is in a sandbox already");
+        Ok(Self { uid, family, ..candidate })
+    }
+
+    /// The cgroup that it is in now, which is its caller's.
+    pub fn cgroup(&self) -> Result<PathBuf> {
+        let membership = fs::read(self.file("cgroup"))?;
+        let path = membership.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(b"0::/"));
+        let path = Path::new(OsStr::from_bytes(path.context("the command is in no cgroup of version 2")?));
+        ensure!(!path.starts_with(".."), "the daemon must run in the host's own cgroup namespace");
+        Ok(cgroup2_mount()?.components().chain(path.components()).collect())
+    }
+
+    pub fn pid_namespace(&self) -> Result<[u64; 2]> {
+        pid_namespace(&self.file("ns/pid"))
     }
 
     pub fn enter(&self, cgroup: &Cgroup) -> Result<()> {
@@ -68,8 +90,35 @@ impl Candidate {
     }
 
     fn read(&self, file: &str) -> io::Result<String> {
-        read_lossy(format!("/proc/self/fd/{}/{file}", self.directory.as_raw_fd()).into())
+        read_lossy(self.file(file))
     }
+
+    fn file(&self, name: &str) -> PathBuf {
+        format!("/proc/self/fd/{}/{name}", self.directory.as_raw_fd()).into()
+    }
+}
+
+/// As the hooks name it.
+pub fn pid_namespace(link: &Path) -> Result<[u64; 2]> {
+    let namespace = fs::metadata(link).context("cannot tell the command's pid namespace")?;
+    Ok([stat::major(namespace.dev()) << 20 | stat::minor(namespace.dev()), namespace.ino()])
+}
+
+/// Our id for the descendant of the client that has this id in the client's pid namespace.
+fn translate(pid: u32, client: Client) -> Result<u32> {
+    let ids = |pid: u32| -> Vec<u32> {
+        let status = read_lossy(format!("/proc/{pid}/status").into()).unwrap_or_default();
+        field(&status, "NSpid").into_iter().flat_map(str::split_whitespace).flat_map(str::parse).collect()
+    };
+    let depth = ids(client.pid).len();
+    if depth <= 1 {
+        return Ok(pid);
+    }
+    let generations = successors(Some(vec![client.pid]), |parents| {
+        Some(parents.iter().flat_map(|&it| children(it)).take(SEARCH_LIMIT).collect())
+    });
+    let found = generations.skip(1).take(GENERATIONS).flatten().find(|&other| ids(other).get(depth - 1) == Some(&pid));
+    found.with_context(|| format!("process {pid} was not started by the client"))
 }
 
 /// A process chooses its own name, which need not be UTF-8. The kernel escapes newlines in it.

@@ -34,16 +34,19 @@ impl Cgroup {
         fs::write(self.path.join("cgroup.procs"), pid.to_string())
     }
 
+    /// Makes the child for [`Self::park`], and gives its id.
+    pub fn make_frozen(&self) -> io::Result<u64> {
+        let path = self.path.join(PARKED);
+        fs::create_dir_all(&path)?;
+        fs::write(path.join("cgroup.type"), "threaded")?;
+        fs::write(path.join("cgroup.freeze"), "1")?;
+        Self { path }.id()
+    }
+
     /// Freezes one thread and leaves its siblings running. The kernel moves a thread only within its own threaded
     /// subtree, so an id that has passed to a stranger is refused.
     pub fn park(&self, tid: u64) -> io::Result<()> {
-        let parked: PathBuf = self.path.join(PARKED);
-        if !parked.exists() {
-            fs::create_dir(&parked)?;
-            fs::write(parked.join("cgroup.type"), "threaded")?;
-            fs::write(parked.join("cgroup.freeze"), "1")?;
-        }
-        fs::write(parked.join("cgroup.threads"), tid.to_string())
+        fs::write(self.path.join(PARKED).join("cgroup.threads"), tid.to_string())
     }
 
     pub fn unpark(&self, tid: u64) {
@@ -68,7 +71,8 @@ impl Cgroup {
     /// Kills everything in it and below, and waits until that has gone.
     pub async fn empty(&self) -> Result<()> {
         let deadline: Instant = Instant::now() + DYING_TIME;
-        while self.count("cgroup.events", "populated") != Some(0) {
+        // A container's runtime removes all that is below its cgroup.
+        while self.count("cgroup.events", "populated") != Some(0) && self.path.exists() {
             self.kill()?;
             anyhow::ensure!(Instant::now() < deadline, "a process in {} will not die", self.path.display());
             tokio::time::sleep(DYING_POLL).await;
@@ -79,7 +83,8 @@ impl Cgroup {
     /// Kills everything in it and removes it, with all below.
     pub async fn destroy(&self) -> Result<()> {
         self.empty().await?;
-        remove(&self.path).with_context(|| format!("cannot remove the cgroup {}", self.path.display()))
+        let removed = remove(&self.path).or_else(|error| if self.path.exists() { Err(error) } else { Ok(()) });
+        removed.with_context(|| format!("cannot remove the cgroup {}", self.path.display()))
     }
 
     fn count(&self, file: &str, key: &str) -> Option<u64> {

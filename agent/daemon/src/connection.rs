@@ -14,7 +14,9 @@ use super::{
     Shared,
     admission::{Candidate, Client},
     cgroup::Cgroup,
+    hub::Terms,
     outbox::Outbox,
+    placement::Placement,
     wire::{self, Notice, Order, Start},
 };
 
@@ -26,11 +28,13 @@ struct Connection {
     client: Client,
     outbox: Rc<Outbox>,
     sandbox: Option<(u64, Cgroup)>,
+    placement: Option<Placement>,
 }
 
 pub async fn serve(shared: Rc<Shared>, mut stream: UnixStream, client: Client) {
     let outbox: Rc<Outbox> = Rc::default();
-    let mut connection: Connection = Connection { shared, client, outbox: Rc::clone(&outbox), sandbox: None };
+    let mut connection: Connection =
+        Connection { shared, client, outbox: Rc::clone(&outbox), sandbox: None, placement: None };
     let (reader, mut writer) = stream.split();
     let outcome: Result<()> = tokio::select! {
         outcome = connection.obey(BufReader::new(reader)) => outcome,
@@ -97,7 +101,10 @@ impl Connection {
 
     fn start(&mut self, start: &Start) -> Result<()> {
         let candidate: Candidate = Candidate::check(start.pid, self.client)?;
-        let (pass, cgroup) = self.shared.open(candidate.uid, &start.limits(), start.filter, &self.outbox)?;
+        let placement =
+            self.placement.insert(Placement::choose(&candidate.cgroup()?, &candidate.family, start.limits())?);
+        let terms = Terms { uid: candidate.uid, pid_namespace: candidate.pid_namespace()?, filter: start.filter };
+        let (pass, cgroup) = self.shared.open(&terms, placement, &self.outbox)?;
         candidate.enter(&self.sandbox.insert((pass.sandbox, cgroup)).1)?;
         self.outbox.push(&Notice::Started(pass));
         Ok(())

@@ -5,13 +5,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use aya::maps::{self, MapData};
 use syshold_abi::{Hold, HoldKey, RawVerdict, Report};
 use syshold_sys::bpf::Plain;
 
-use super::{cgroup::Cgroup, wire::Ticket};
-
-type Table = maps::HashMap<MapData, Plain<HoldKey>, Plain<Hold>>;
+use super::{cgroup::Cgroup, hooks::Tables, wire::Ticket};
 
 /// Past this many unanswered calls in one sandbox, more are refused. A supervisor, which can say why, refuses sooner.
 const WAITING_LIMIT: usize = 2048;
@@ -27,6 +24,8 @@ pub struct Holds {
     waiting: HashMap<HoldKey, Waiting>,
     /// With the serial, and the time of the answer.
     answered: HashMap<HoldKey, (u64, Instant)>,
+    /// The id of the frozen cgroup, once the hooks know it for the sandbox's.
+    frozen: Option<u64>,
     /// Whether any thread may be in the frozen cgroup.
     has_parked: bool,
 }
@@ -40,10 +39,10 @@ struct Waiting {
 
 impl Waiting {
     /// Once the daemon has seen to a call, that call waits for as long as the daemon lives.
-    fn write(&self, key: HoldKey, answer: RawVerdict, table: &mut Table) -> bool {
+    fn write(&self, key: HoldKey, answer: RawVerdict, tables: &mut Tables) -> bool {
         let hold: Hold =
             Hold { digest: key.digest, serial: self.serial, number: self.number, deadline: u64::MAX, answer };
-        table.insert(Plain(key), Plain(hold), BPF_EXIST).is_ok()
+        tables.holds.insert(Plain(key), Plain(hold), BPF_EXIST).is_ok()
     }
 }
 
@@ -56,41 +55,46 @@ impl Holds {
         self.waiting.len() <= WAITING_LIMIT
     }
 
-    pub fn answer(&mut self, Ticket { key, serial }: Ticket, answer: RawVerdict, table: &mut Table, cgroup: &Cgroup) {
+    pub fn answer(&mut self, Ticket { key, serial }: Ticket, answer: RawVerdict, tables: &mut Tables, cgroup: &Cgroup) {
         if self.waiting.get(&key).is_none_or(|waiting| waiting.serial != serial) {
             return;
         }
         let Some(waiting) = self.waiting.remove(&key) else { return };
-        if !answer.ruling.is_empty() && waiting.write(key, answer, table) {
+        if !answer.ruling.is_empty() && waiting.write(key, answer, tables) {
             self.answered.insert(key, (serial, Instant::now()));
         } else {
-            let _ = table.remove(&Plain(key));
+            tables.withdraw(key);
         }
         if waiting.is_parked && !self.is_parked(key.tid) {
             cgroup.unpark(key.tid);
         }
     }
 
-    pub fn park(&mut self, Ticket { key, serial }: Ticket, table: &mut Table, cgroup: &Cgroup) {
+    pub fn park(&mut self, Ticket { key, serial }: Ticket, tables: &mut Tables, cgroup: &Cgroup) {
         let Some(waiting) = self.waiting.get_mut(&key).filter(|it| it.serial == serial && !it.is_parked) else {
             return;
         };
         self.has_parked = true;
-        waiting.is_parked = waiting.write(key, RawVerdict::default(), table) && cgroup.park(key.tid).is_ok();
+        self.frozen = self.frozen.or_else(|| {
+            let frozen = cgroup.make_frozen().ok()?;
+            tables.members.insert(frozen, cgroup.id().ok()?, 0).ok().map(|()| frozen)
+        });
+        waiting.is_parked =
+            self.frozen.is_some() && waiting.write(key, RawVerdict::default(), tables) && cgroup.park(key.tid).is_ok();
         if !waiting.is_parked {
             // The call has expired or its thread has gone. If it is somehow still there, it is denied.
-            self.answer(Ticket { key, serial }, RawVerdict::unheard(), table, cgroup);
+            self.answer(Ticket { key, serial }, RawVerdict::unheard(), tables, cgroup);
         }
     }
 
-    pub fn tick(&mut self, table: &mut Table, cgroup: &Cgroup) {
+    pub fn tick(&mut self, tables: &mut Tables, cgroup: &Cgroup) {
         let slow = self.waiting.iter().filter(|(_, it)| !it.is_parked && it.since.elapsed() > SPINNING_TIME);
         for ticket in slow.map(|(&key, it)| Ticket { key, serial: it.serial }).collect::<Vec<Ticket>>() {
-            self.park(ticket, table, cgroup);
+            self.park(ticket, tables, cgroup);
         }
         for (key, (serial, _)) in self.answered.extract_if(|_, (_, time)| time.elapsed() > ANSWER_LIFE) {
-            if table.get(&Plain(key), 0).is_ok_and(|Plain(hold)| hold.serial == serial) {
-                let _ = table.remove(&Plain(key));
+            if tables.holds.get(&Plain(key), 0).is_ok_and(|Plain(hold)| hold.serial == serial) {
+                tables.withdraw(key);
             }
         }
         if self.has_parked {
@@ -104,9 +108,13 @@ impl Holds {
         self.waiting.len()
     }
 
-    pub fn clear(&mut self, table: &mut Table) {
+    pub fn frozen(&self) -> Option<u64> {
+        self.frozen
+    }
+
+    pub fn clear(&mut self, tables: &mut Tables) {
         for key in self.waiting.drain().map(|(key, _)| key).chain(self.answered.drain().map(|(key, _)| key)) {
-            let _ = table.remove(&Plain(key));
+            tables.withdraw(key);
         }
     }
 

@@ -13,7 +13,7 @@ use aya::{
 };
 use aya_log::EbpfLogger;
 use bytemuck::{Pod, Zeroable};
-use syshold_abi::{Btrfs, Config, Field, Hold, HoldKey, Layout, Pulse, Sandbox};
+use syshold_abi::{Btrfs, Config, Directories, Field, Hold, HoldKey, Layout, Pulse, Sandbox};
 use syshold_sys::{bpf::Plain, process};
 
 use super::{btf::Btf, instance::Instance, programs::Programs};
@@ -28,10 +28,29 @@ const SCOPED_ABI: u32 = 6;
 pub struct Hooks {
     pub programs: Programs,
     pub sandboxes: HashMap<MapData, u64, Plain<Sandbox>>,
-    pub holds: HashMap<MapData, Plain<HoldKey>, Plain<Hold>>,
+    pub tables: Tables,
+    pub directories: Array<MapData, Plain<Directories>>,
     pub pulse: Array<MapData, Plain<Pulse>>,
     pub reports: RingBuf<MapData>,
     pub diagnostics: EbpfLogger<&'static dyn log::Log>,
+}
+
+/// Those that a waiting call has entries in.
+pub struct Tables {
+    pub holds: HashMap<MapData, Plain<HoldKey>, Plain<Hold>>,
+    withdrawn: Array<MapData, u64>,
+    /// From a cgroup to its sandbox.
+    pub members: HashMap<MapData, u64, u64>,
+}
+
+impl Tables {
+    /// Removes a hold, unless a hook has, and gives its room back to its user.
+    pub fn withdraw(&mut self, key: HoldKey) {
+        if self.holds.remove(&Plain(key)).is_ok() {
+            let account = key.account as u32;
+            let _ = self.withdrawn.get(&account, 0).and_then(|count| self.withdrawn.set(account, count + 1, 0));
+        }
+    }
 }
 
 impl Hooks {
@@ -49,8 +68,7 @@ impl Hooks {
         let unscoped: bool = process::landlock_abi()
             .context("Landlock is not available; add `landlock` to the `lsm=` boot option")?
             < SCOPED_ABI;
-        let config: Config =
-            Config { root: instance.cgroup.id()?, level: Instance::LEVEL, key: random()?, unscoped: unscoped.into() };
+        let config: Config = Config { key: random()?, unscoped: unscoped.into() };
         let mut object: Ebpf = EbpfLoader::new()
             .btf(None)
             .allow_unsupported_maps()
@@ -66,7 +84,12 @@ impl Hooks {
         Ok(Self {
             programs,
             sandboxes: take(&mut object, "SANDBOXES")?,
-            holds: take(&mut object, "HOLDS")?,
+            tables: Tables {
+                holds: take(&mut object, "HOLDS")?,
+                withdrawn: take(&mut object, "WITHDRAWN")?,
+                members: take(&mut object, "MEMBERS")?,
+            },
+            directories: take(&mut object, "DIRECTORIES")?,
             pulse: take(&mut object, "PULSE")?,
             reports: take(&mut object, "REPORTS")?,
             diagnostics: EbpfLogger::init(&mut object)?,

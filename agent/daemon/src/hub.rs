@@ -1,15 +1,21 @@
 //! The sandboxes that the daemon serves, and the relay between the hooks and their supervisors.
 
-use std::{collections::HashMap, rc::Rc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    path::PathBuf,
+    rc::Rc,
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
+use bytemuck::Zeroable;
 use nix::{
     sys::signal::{self, Signal},
     time::ClockId,
     unistd::Pid,
 };
-use syshold_abi::{Btrfs, Filter, Hold, Kind, Pulse, RawVerdict, Report, Sandbox};
-use syshold_sys::{bpf::Plain, cgroup::Limits};
+use syshold_abi::{Btrfs, Directories, Filter, Hold, Kind, Pulse, RawVerdict, Report, Sandbox};
+use syshold_sys::bpf::Plain;
 
 use super::{
     cgroup::Cgroup,
@@ -18,6 +24,7 @@ use super::{
     instance::Instance,
     metrics::Counts,
     outbox::Outbox,
+    placement::Placement,
     wire::{self, Ending, Notice, Pass, Ticket},
 };
 
@@ -25,6 +32,7 @@ use super::{
 const BACKLOG_LIMIT: usize = 1 << 20;
 /// One round reads at most this many reports, so that a flood cannot keep answers from being read.
 const BATCH: usize = 256;
+const FULL: &str = "the daemon has too many sandboxes";
 const SKIPPED: &str =
     "the kernel skipped a hook, so a call may have gone unseen; add `bpf` to `lsm=` on its command line";
 
@@ -39,7 +47,17 @@ pub struct Hub {
     btrfs: Option<Btrfs>,
 }
 
+/// What the hooks must know of a new sandbox.
+pub struct Terms {
+    pub uid: u32,
+    pub pid_namespace: [u64; 2],
+    pub filter: Filter,
+}
+
 struct Tenant {
+    uid: u32,
+    account: u32,
+    row: u32,
     cgroup: Cgroup,
     outbox: Rc<Outbox>,
     holds: Holds,
@@ -64,54 +82,97 @@ impl Hub {
     }
 
     /// Makes an empty sandbox. Whatever enters its cgroup is gated from then on.
-    pub fn open(&mut self, uid: u32, limits: &Limits, filter: Filter, outbox: Rc<Outbox>) -> Result<(Pass, Cgroup)> {
+    pub fn open(&mut self, terms: &Terms, placement: &Placement, outbox: Rc<Outbox>) -> Result<(Pass, Cgroup)> {
         if self.btrfs.is_none() && hooks::has_btrfs() {
             let warn = |error: &anyhow::Error| log::warn!("marks on btrfs last only while a file is cached: {error:#}");
             self.btrfs = Some(hooks::btrfs().inspect_err(warn).unwrap_or_default());
         }
         self.beat()?;
-        self.instance.delegate(limits)?;
         if self.is_idle() {
             self.skipped = self.hooks.programs.skipped()?;
         }
         self.counts.sandboxes += 1;
-        let cgroup: Cgroup = Cgroup::create(self.instance.cgroup.path.join(self.counts.sandboxes.to_string()))?;
+        let (&Terms { uid, pid_namespace, filter }, account, row) =
+            (terms, self.account_of(terms.uid)?, self.take_row()?);
+        let cgroup = Cgroup::create(placement.parent.join(self.instance.sandbox_name(self.counts.sandboxes)))?;
         let mut register = || -> Result<Pass> {
-            limits.write_to(&cgroup.path)?;
+            placement.limits.write_to(&cgroup.path)?;
+            self.hooks.programs.route(&cgroup)?;
             let pass: Pass = Pass { sandbox: cgroup.id()?, token: hooks::random()? };
-            let sandbox: Sandbox =
-                Sandbox { token: pass.token, uid: uid.into(), epoch: 0, step: 0, lost: 0, unheard: 0, filter };
-            self.hooks
-                .sandboxes
-                .insert(pass.sandbox, Plain(sandbox), 0)
-                .context("the daemon has too many sandboxes")?;
+            let sandbox = Sandbox {
+                token: pass.token,
+                uid: uid.into(),
+                pid_namespace,
+                account,
+                row,
+                filter,
+                ..Sandbox::zeroed()
+            };
+            self.hooks.sandboxes.insert(pass.sandbox, Plain(sandbox), 0).context(FULL)?;
+            let entered = self.hooks.tables.members.insert(pass.sandbox, pass.sandbox, 0);
+            entered.inspect_err(|_| _ = self.hooks.sandboxes.remove(&pass.sandbox)).context(FULL)?;
             Ok(pass)
         };
         let pass: Pass = register().inspect_err(|_| _ = std::fs::remove_dir(&cgroup.path))?;
         self.tenants.insert(
             pass.sandbox,
-            Tenant { cgroup: cgroup.clone(), outbox, holds: Holds::default(), dropped: 0, unheard: 0 },
+            Tenant {
+                uid,
+                account,
+                row,
+                cgroup: cgroup.clone(),
+                outbox,
+                holds: Holds::default(),
+                dropped: 0,
+                unheard: 0,
+            },
         );
         Ok((pass, cgroup))
     }
 
-    /// From here on the hooks deny everything to a process that is left in the sandbox.
-    pub fn close(&mut self, sandbox: u64) {
+    /// The daemon's own cgroup.
+    pub fn home(&self) -> PathBuf {
+        self.instance.cgroup.path.clone()
+    }
+
+    /// All the sandboxes of a user have one. It goes to another user as late as can be, since entries can outlive them.
+    fn account_of(&self, uid: u32) -> Result<u32> {
+        let own = self.tenants.values().find(|tenant| tenant.uid == uid).map(|tenant| tenant.account);
+        let taken = HashSet::<u32>::from_iter(self.tenants.values().map(|tenant| tenant.account));
+        let mut all = (0..Sandbox::LIMIT as u32).map(|step| uid.wrapping_add(step) % Sandbox::LIMIT as u32);
+        own.or_else(|| all.find(|account| !taken.contains(account))).context(FULL)
+    }
+
+    /// The row of directories that the fewest sandboxes have.
+    fn take_row(&mut self) -> Result<u32> {
+        let mut users = [0; Directories::ROWS];
+        self.tenants.values().for_each(|tenant| users[tenant.row as usize] += 1);
+        let (users, row) = users.into_iter().zip(0..).min().unwrap_or_default();
+        if users == 0 {
+            self.hooks.directories.set(row, Plain(Directories::zeroed()), 0)?;
+        }
+        Ok(row)
+    }
+
+    /// Unless its cgroup is gone, the hooks from here on deny everything to a process that is left there.
+    pub fn close(&mut self, sandbox: u64, is_gone: bool) {
         let _ = self.hooks.sandboxes.remove(&sandbox);
         if let Some(mut tenant) = self.tenants.remove(&sandbox) {
-            tenant.holds.clear(&mut self.hooks.holds);
+            tenant.holds.clear(&mut self.hooks.tables);
+            let cgroups = [sandbox].into_iter().chain(tenant.holds.frozen()).filter(|_| is_gone);
+            cgroups.for_each(|cgroup| _ = self.hooks.tables.members.remove(&cgroup));
         }
     }
 
     pub fn answer(&mut self, sandbox: u64, ticket: Ticket, answer: RawVerdict) {
         if let Some(tenant) = self.tenants.get_mut(&sandbox) {
-            tenant.holds.answer(ticket, answer, &mut self.hooks.holds, &tenant.cgroup);
+            tenant.holds.answer(ticket, answer, &mut self.hooks.tables, &tenant.cgroup);
         }
     }
 
     pub fn park(&mut self, sandbox: u64, ticket: Ticket) {
         if let Some(tenant) = self.tenants.get_mut(&sandbox) {
-            tenant.holds.park(ticket, &mut self.hooks.holds, &tenant.cgroup);
+            tenant.holds.park(ticket, &mut self.hooks.tables, &tenant.cgroup);
         }
     }
 
@@ -137,18 +198,18 @@ impl Hub {
             let Ok(mut report) = wire::take::<Report>(&mut texts) else { continue };
             let ticket: Ticket = Ticket::from(&report);
             let Some(tenant) = self.tenants.get_mut(&report.sandbox) else {
-                let _ = self.hooks.holds.remove(&Plain(ticket.key));
+                self.hooks.tables.withdraw(ticket.key);
                 continue;
             };
             if report.kind == Kind::STOPPED {
-                let _ = signal::kill(Pid::from_raw(report.pid.cast_signed()), Signal::SIGCONT);
+                let _ = signal::kill(Pid::from_raw(report.host_tid.cast_signed()), Signal::SIGCONT);
             } else if !report.kind.is_hold() && tenant.outbox.backlog() > BACKLOG_LIMIT {
                 tenant.dropped += 1;
                 self.counts.dropped += 1;
             } else if report.kind.is_hold()
                 && !(tenant.holds.add(&report) && tenant.outbox.backlog() < 2 * BACKLOG_LIMIT)
             {
-                tenant.holds.answer(ticket, RawVerdict::unheard(), &mut self.hooks.holds, &tenant.cgroup);
+                tenant.holds.answer(ticket, RawVerdict::unheard(), &mut self.hooks.tables, &tenant.cgroup);
             } else {
                 self.counts.holds += u64::from(report.kind.is_hold());
                 report.lost += tenant.dropped;
@@ -165,7 +226,7 @@ impl Hub {
         self.relay();
         self.hooks.diagnostics.flush();
         for tenant in self.tenants.values_mut() {
-            tenant.holds.tick(&mut self.hooks.holds, &tenant.cgroup);
+            tenant.holds.tick(&mut self.hooks.tables, &tenant.cgroup);
         }
         self.tell_unheard();
         self.check_skipped()

@@ -1,5 +1,6 @@
-//! What one daemon leaves in the kernel: a cgroup `syshold/PID`, whose children are its sandboxes, and its links, pinned
-//! under `/sys/fs/bpf/syshold/PID`. The links outlive a daemon that is killed, and go only after the cgroup has.
+//! What one daemon leaves in the kernel: an empty cgroup `syshold/PID`, a cgroup `syshold.PID.N` for each sandbox,
+//! wherever its caller is, and its links, pinned under `/sys/fs/bpf/syshold/PID`. The links outlive a daemon that is
+//! killed, and go only after the sandboxes have.
 
 use std::{
     fs::{self, DirBuilder, File},
@@ -10,7 +11,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
-use syshold_sys::cgroup::{Limits, cgroup2_mount};
+use syshold_sys::cgroup::cgroup2_mount;
 
 use super::cgroup::{Cgroup, subdirectories};
 
@@ -25,9 +26,6 @@ pub struct Instance {
 }
 
 impl Instance {
-    /// How deep the cgroup is in its hierarchy.
-    pub const LEVEL: u64 = 2;
-
     /// First kills the sandboxes of daemons that have died.
     pub async fn create() -> Result<Self> {
         ensure!(
@@ -41,21 +39,9 @@ impl Instance {
         Ok(Self { directory: lock(&cgroup.path)?, pins: pins(&cgroup), cgroup })
     }
 
-    /// Gives new sandboxes the controllers that these limits need.
-    pub fn delegate(&self, limits: &Limits) -> Result<()> {
-        let ancestors: Vec<&Path> = self.cgroup.path.ancestors().take(Self::LEVEL as usize + 1).collect();
-        for controller in limits.controllers() {
-            for cgroup in ancestors.iter().rev() {
-                fs::write(cgroup.join("cgroup.subtree_control"), format!("+{controller}")).with_context(|| {
-                    format!(
-                        "cannot enforce [limits]: {} lacks the `{controller}` controller; boot with \
-                         `systemd.unified_cgroup_hierarchy=1`, or remove that limit from the policy",
-                        cgroup.display()
-                    )
-                })?;
-            }
-        }
-        Ok(())
+    /// The name of the cgroup of its sandbox with this number.
+    pub fn sandbox_name(&self, number: u64) -> String {
+        format!("{}{number}", prefix(&self.cgroup))
     }
 
     pub async fn destroy(&self) -> Result<()> {
@@ -97,7 +83,20 @@ fn pins(cgroup: &Cgroup) -> PathBuf {
     Path::new(BPF_MOUNT).join(NAME).join(cgroup.path.file_name().unwrap_or_default())
 }
 
+fn prefix(cgroup: &Cgroup) -> String {
+    format!("{NAME}.{}.", cgroup.path.file_name().unwrap_or_default().display())
+}
+
 async fn destroy(cgroup: &Cgroup) -> Result<()> {
+    let (prefix, mut unseen) = (prefix(cgroup), vec![cgroup2_mount()?]);
+    while let Some(path) = unseen.pop() {
+        if path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(prefix.as_bytes())) {
+            Cgroup { path }.destroy().await?;
+        } else {
+            unseen.extend(subdirectories(&path).unwrap_or_default());
+        }
+    }
+    // A daemon of an earlier release had its sandboxes in here.
     cgroup.empty().await?;
     match fs::remove_dir_all(pins(cgroup)) {
         Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error).context("cannot unpin the hooks"),

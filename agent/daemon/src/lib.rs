@@ -15,6 +15,7 @@ mod journal;
 mod listener;
 mod metrics;
 mod outbox;
+mod placement;
 mod programs;
 mod proof;
 mod trampoline;
@@ -36,7 +37,6 @@ use std::{
 
 use anyhow::{Result, ensure};
 use nix::unistd;
-use syshold_abi::Filter;
 use tokio::{
     io::unix::AsyncFd,
     signal::unix::{SignalKind, signal},
@@ -46,12 +46,13 @@ use tokio::{
 
 use cgroup::Cgroup;
 use hooks::Hooks;
-use hub::Hub;
+use hub::{Hub, Terms};
 use instance::Instance;
 use listener::Listener;
 use outbox::Outbox;
+use placement::Placement;
 pub use programs::check_host;
-use syshold_sys::{bpf, cgroup::Limits};
+use syshold_sys::bpf;
 use wire::{Notice, Pass};
 
 pub const DEFAULT_SOCKET: &str = "/run/syshold/daemon.sock";
@@ -129,16 +130,14 @@ struct Shared {
 }
 
 impl Shared {
-    fn open(&self, uid: u32, limits: &Limits, filter: Filter, outbox: &Rc<Outbox>) -> Result<(Pass, Cgroup)> {
+    fn open(&self, terms: &Terms, placement: &Placement, outbox: &Rc<Outbox>) -> Result<(Pass, Cgroup)> {
         self.busy.notify_one();
-        self.hub.borrow_mut().open(uid, limits, filter, Rc::clone(outbox))
+        self.hub.borrow_mut().open(terms, placement, Rc::clone(outbox))
     }
 
     async fn close(&self, sandbox: u64, cgroup: &Cgroup) {
-        if let Err(error) = cgroup.destroy().await {
-            log::warn!("{error:#}");
-        }
-        self.hub.borrow_mut().close(sandbox);
+        let is_gone = cgroup.destroy().await.inspect_err(|error| log::warn!("{error:#}")).is_ok();
+        self.hub.borrow_mut().close(sandbox, is_gone);
     }
 
     async fn relay(&self) -> Result<Infallible> {

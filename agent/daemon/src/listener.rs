@@ -18,12 +18,12 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use syshold_abi::{SHARES, Sandbox};
 use tokio::net::{UnixListener, UnixStream};
 
 use super::{Shared, admission::Client, connection};
 
-/// A quarter of what the hooks have room for.
-const CONNECTIONS_PER_USER: usize = 256;
+const CONNECTIONS_PER_USER: usize = Sandbox::LIMIT / SHARES;
 /// The pause after a failed `accept`, which means that descriptors have run out.
 const RETRY: Duration = Duration::from_millis(100);
 

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use aya::{
     Ebpf,
     maps::{HashMap, MapData},
@@ -25,7 +25,7 @@ use nix::{
 use syshold_abi::{Query, Sandbox};
 use syshold_sys::bpf::{self, Plain};
 
-use super::{btf::Btf, instance::Instance, trampoline::Loader};
+use super::{btf::Btf, cgroup::Cgroup, instance::Instance, trampoline::Loader};
 
 pub const REFUSED: &str = "this host refuses to load eBPF LSM programs, even for root; use `--backend seccomp`";
 /// The program that answers a [`Query`].
@@ -62,18 +62,22 @@ pub struct Programs {
     pub manner: Manner,
     /// Those that the kernel could skip, and that no call may go past.
     watched: Vec<OwnedFd>,
+    /// Those that redirect a socket, which each sandbox's cgroup needs.
+    routing: Vec<(bpf_attach_type, OwnedFd)>,
 }
 
 impl Programs {
     pub fn attach(object: &mut Ebpf, kernel: &Btf<'_>, unscoped: bool, instance: &Instance) -> Result<Self> {
         let loader: Loader = Loader::new(object)?;
         let manner: Manner = if runs_lsm_programs(object, &loader, kernel)? { Manner::Lsm } else { Manner::FmodRet };
-        let mut programs: Self = Self { manner, watched: Vec::new() };
+        let mut programs: Self = Self { manner, watched: Vec::new(), routing: Vec::new() };
         fs::create_dir_all(&instance.pins)?;
         for (name, program) in object.programs_mut() {
             let (how, target): (bpf_attach_type, Option<u32>) = match program {
                 Program::CgroupSockAddr(program) => {
+                    // Also to the daemon's empty cgroup: the first attachment on a host patches the kernel, which is slow.
                     attach_to_cgroup(program, instance)?.pin(instance.pins.join(name))?;
+                    programs.routing.push((routing_site(name)?, program.fd()?.as_fd().try_clone_to_owned()?));
                     continue;
                 }
                 Program::FExit(_) => (BPF_TRACE_FEXIT, kernel.function(name)),
@@ -101,6 +105,12 @@ impl Programs {
             );
         }
         Ok(programs)
+    }
+
+    pub fn route(&self, cgroup: &Cgroup) -> Result<()> {
+        let directory = File::open(&cgroup.path)?;
+        let attach = |(how, program): &(_, OwnedFd)| bpf::attach_to_cgroup(program.as_fd(), *how, directory.as_fd());
+        self.routing.iter().try_for_each(attach).context("cannot attach the hooks for sockets to the sandbox's cgroup")
     }
 
     /// The kernel skips a tracing program on a CPU where another run of it has been preempted, and counts that.
@@ -134,6 +144,21 @@ fn site(program: &str, manner: Manner, kernel: &Btf<'_>, unscoped: bool) -> Opti
         _ => (BPF_MODIFY_RETURN, hook.trim_end_matches("_security")),
     };
     Some((how, format!("{prefix}{hook}")))
+}
+
+fn routing_site(program: &str) -> Result<bpf_attach_type> {
+    use bpf_attach_type::*;
+    Ok(match program {
+        "connect4" => BPF_CGROUP_INET4_CONNECT,
+        "connect6" => BPF_CGROUP_INET6_CONNECT,
+        "sendmsg4" => BPF_CGROUP_UDP4_SENDMSG,
+        "sendmsg6" => BPF_CGROUP_UDP6_SENDMSG,
+        "recvmsg4" => BPF_CGROUP_UDP4_RECVMSG,
+        "recvmsg6" => BPF_CGROUP_UDP6_RECVMSG,
+        "getpeername4" => BPF_CGROUP_INET4_GETPEERNAME,
+        "getpeername6" => BPF_CGROUP_INET6_GETPEERNAME,
+        _ => bail!("the hook `{program}` has no place on a cgroup"),
+    })
 }
 
 fn attach_to_cgroup(program: &mut CgroupSockAddr, instance: &Instance) -> Result<FdLink> {

@@ -23,8 +23,10 @@ use tokio::{
 };
 
 use super::{
-    Shared,
+    Shared, admission,
+    hub::Terms,
     outbox::Outbox,
+    placement::Placement,
     wire::{self, Notice, Ticket},
 };
 
@@ -43,7 +45,13 @@ pub async fn prove(shared: &Shared) -> Result<()> {
         files.extend(vec![CString::new(path.as_os_str().as_bytes())?; 2]);
     }
     let outbox: Rc<Outbox> = Rc::default();
-    let (pass, cgroup) = shared.open(0, &Limits::default(), Filter::zeroed(), &outbox)?;
+    let terms = Terms {
+        uid: 0,
+        pid_namespace: admission::pid_namespace("/proc/self/ns/pid".as_ref())?,
+        filter: Filter::zeroed(),
+    };
+    let placement = Placement::choose(&shared.hub.borrow().home(), &[], Limits::default())?;
+    let (pass, cgroup) = shared.open(&terms, &placement, &outbox)?;
     let grant =
         Query { sandbox: pass.sandbox, token: pass.token, rights: Rights::all().bits().into(), ..Query::zeroed() };
     bpf::query(fs::File::open(directory.path())?.as_fd(), &grant);
@@ -59,8 +67,9 @@ pub async fn prove(shared: &Shared) -> Result<()> {
             results.write_u8(0).await?;
             let ticket: Ticket = tokio::select! {
                 frames = outbox.next() => ticket(&frames)?,
-                _ = results.read_u8() => bail!("a call was not held; run the daemon in the host's own cgroup namespace"),
+                _ = results.read_u8() => bail!("a call was not held"),
             };
+            ensure!(ticket.key.tid == child.as_raw() as u64, "the daemon must run in the host's own pid namespace");
             let refusal: RawVerdict = RawVerdict::refusal(REFUSAL as u16);
             if allow {
                 shared.hub.borrow_mut().park(pass.sandbox, ticket);

@@ -71,7 +71,10 @@ pub struct Ticket {
 
 impl From<&Report> for Ticket {
     fn from(report: &Report) -> Self {
-        Self { key: HoldKey { digest: report.digest, tid: report.tid.into() }, serial: report.serial }
+        Self {
+            key: HoldKey { digest: report.digest, tid: report.host_tid.into(), account: report.account.into() },
+            serial: report.serial,
+        }
     }
 }
 

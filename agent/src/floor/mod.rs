@@ -18,13 +18,13 @@ pub use files::Floor;
 pub(crate) use files::{Beyond, Standing};
 pub(crate) use launch::Killed;
 pub use launch::{Exit, Killer, Launch, Paused, Running};
-pub use orphans::children;
 pub(crate) use refusals::{Refusal, named_refusal};
 pub use ruleset::landlock_abi;
 pub(crate) use suspend::Suspension;
 pub use syshold_sys::{
     cgroup::{Limits, cgroup2_mount},
     mark::{GATE_THREAD, is_sandboxed},
+    process::children,
     spawn::Terminal,
     user::{become_invoking_user, invoking_uid},
 };

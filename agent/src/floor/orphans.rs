@@ -12,7 +12,7 @@ use nix::{
     unistd::Pid,
 };
 
-use super::is_sandboxed;
+use super::{children, is_sandboxed};
 
 pub(super) fn adopt() -> nix::Result<()> {
     prctl::set_child_subreaper(true)
@@ -40,11 +40,4 @@ pub(super) fn reap_strays(keeper: Pid) {
             let _ = wait::waitpid(pid, Some(WaitPidFlag::WNOHANG));
         }
     }
-}
-
-/// Those of all its threads, the youngest first.
-pub fn children(pid: u32) -> impl Iterator<Item = u32> {
-    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    let lists: String = threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
-    lists.split_whitespace().filter_map(|word| word.parse().ok()).collect::<Vec<u32>>().into_iter().rev()
 }

@@ -105,6 +105,20 @@ impl Tracer<'_> {
     }
 }
 
+/// Attaches a program to a cgroup for as long as that exists, whatever becomes of this process.
+pub fn attach_to_cgroup(program: BorrowedFd<'_>, how: bpf_attach_type, cgroup: BorrowedFd<'_>) -> nix::Result<()> {
+    let mut attributes: bpf_attr = blank();
+    attributes.__bindgen_anon_5.__bindgen_anon_1.target_fd = cgroup.as_raw_fd().cast_unsigned();
+    attributes.__bindgen_anon_5.attach_bpf_fd = program.as_raw_fd().cast_unsigned();
+    attributes.__bindgen_anon_5.attach_type = how as u32;
+    attributes.__bindgen_anon_5.attach_flags = aya_obj::generated::BPF_F_ALLOW_MULTI;
+    // SAFETY: the attributes hold no pointer, and are as long as stated.
+    Errno::result(unsafe {
+        libc::syscall(libc::SYS_bpf, bpf_cmd::BPF_PROG_ATTACH, &raw const attributes, size_of::<bpf_attr>())
+    })
+    .map(drop)
+}
+
 /// Offers the kernel an LSM program with no instructions. It never loads, and the error says how far it got.
 pub fn offer_empty_lsm_program() -> Errno {
     let mut attributes: bpf_attr = program(bpf_attach_type::BPF_LSM_MAC);

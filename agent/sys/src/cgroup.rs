@@ -35,6 +35,24 @@ impl Limits {
         .flatten()
     }
 
+    /// Those that a cgroup has itself.
+    pub fn read_from(cgroup: &Path) -> Self {
+        let numbers = |file: &str| -> Option<Vec<u64>> {
+            fs::read_to_string(cgroup.join(file)).ok()?.split_whitespace().map(|word| word.parse().ok()).collect()
+        };
+        let first = |file: &str| numbers(file)?.first().copied();
+        let cpus = numbers("cpu.max").and_then(|max| Some(*max.first()? as f64 / *max.get(1)? as f64));
+        Self { memory: first("memory.max"), cpus, processes: first("pids.max") }
+    }
+
+    pub fn lower_of(self, other: Self) -> Self {
+        Self {
+            memory: self.memory.into_iter().chain(other.memory).min(),
+            cpus: self.cpus.into_iter().chain(other.cpus).reduce(f64::min),
+            processes: self.processes.into_iter().chain(other.processes).min(),
+        }
+    }
+
     pub fn controllers(&self) -> Vec<&'static str> {
         self.settings().map(|(controller, _)| controller).collect()
     }
@@ -84,6 +102,17 @@ mod tests {
         let limits = Limits { memory: Some(4096), cpus: Some(1.5), processes: Some(7) };
         let settings: Vec<_> = limits.settings().map(|(name, value)| format!("{name}={value}")).collect();
         assert_eq!(settings, ["memory=4096", "cpu=150000 100000", "pids=7"]);
+    }
+
+    #[test]
+    fn each_limit_is_the_lower_of_a_cgroups_and_the_policys() {
+        let cgroup = tempfile::tempdir().unwrap();
+        for (file, value) in [("memory.max", "4096\n"), ("cpu.max", "50000 100000\n"), ("pids.max", "max\n")] {
+            fs::write(cgroup.path().join(file), value).unwrap();
+        }
+        let policys = Limits { memory: Some(8192), cpus: None, processes: Some(7) };
+        let lower = policys.lower_of(Limits::read_from(cgroup.path()));
+        assert_eq!(lower, Limits { memory: Some(4096), cpus: Some(0.5), processes: Some(7) });
     }
 
     #[test]

@@ -4,6 +4,7 @@
 
 use std::{
     ffi::{CString, c_char, c_int, c_long, c_uint},
+    fs,
     mem::offset_of,
     os::{
         fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
@@ -180,4 +181,11 @@ pub fn getpid_32() -> i32 {
         std::arch::asm!("int 0x80", inlateout("eax") GETPID_32 => result, out("r8") _, out("r9") _, out("r10") _, out("r11") _);
     }
     result
+}
+
+/// The children of all its threads, the youngest first.
+pub fn children(pid: u32) -> impl Iterator<Item = u32> {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let lists: String = threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
+    lists.split_whitespace().filter_map(|word| word.parse().ok()).collect::<Vec<u32>>().into_iter().rev()
 }

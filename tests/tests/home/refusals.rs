@@ -61,7 +61,8 @@ fn each_kind_of_refusal_is_named_to_the_process_and_in_the_log() {
     for ((command, parts), output) in NAMED.iter().zip(captured(&world, NAMED.iter().map(|named| named.0))) {
         // A container's filter is the first to refuse these, and the kernel then tells nobody.
         let is_the_containers = is_contained() && NAMED[NAMED.len() - 3..].iter().any(|last| last.0 == *command);
-        let is_named = is_the_containers || said(&output).iter().any(|line| parts.iter().all(|part| line.contains(part)));
+        let is_named =
+            is_the_containers || said(&output).iter().any(|line| parts.iter().all(|part| line.contains(part)));
         assert!(is_named && !output.contains("PASSED") && !output.contains("made-up"), "{command}: {output}");
     }
     assert_eq!(world.sh("ls -lR --full-time ~/Documents ~/code ~/.local/bin").stdout, before);

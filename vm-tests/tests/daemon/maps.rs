@@ -5,9 +5,9 @@ use std::{
     os::fd::{AsFd, AsRawFd},
 };
 
-use aya::maps::{MapData, MapInfo, MapType, Queue};
+use aya::maps::{Array, MapData, MapInfo, MapType, Queue};
 use nix::sys::signal::Signal;
-use syshold_tests::{Job, PAUSE, World};
+use syshold_tests::{Job, OTHER_USER, PAUSE, World, wait_until};
 
 use crate::{alone, stop};
 
@@ -28,7 +28,11 @@ fn whatever_is_full_no_call_passes_without_a_verdict() {
         let mut tables: Vec<_> = of_type(MapType::Hash).filter_map(MapInfo::name_as_str).collect();
         tables.sort();
         tables.dedup();
-        assert_eq!(tables, ["HOLDS", "OPEN_SCRIPTS", "SANDBOXES", "STAGED"], "each table needs a step below");
+        assert_eq!(
+            tables,
+            ["HOLDS", "MEMBERS", "OPEN_SCRIPTS", "SANDBOXES", "STAGED"],
+            "each table needs a step below"
+        );
 
         caches_forget(world, || of_type(MapType::LruHash).for_each(|map| _ = Junk::fill(map)));
         ring_overflows(world, &daemon);
@@ -46,11 +50,13 @@ fn whatever_is_full_no_call_passes_without_a_verdict() {
         assert!(!job.wait().says(NO_VERDICT).succeeded());
         world.sh("test ! -s .envrc").ok();
 
-        let junk = Junk::fill(named("SANDBOXES"));
-        world.run(&[], ": > ran").exits(125).says("too many sandboxes");
-        assert!(!world.exists("ran"));
-        drop(junk);
+        for table in ["SANDBOXES", "MEMBERS"] {
+            let _junk = Junk::fill(named(table));
+            world.run(&[], ": > ran").exits(125).says("too many sandboxes");
+            assert!(!world.exists("ran"));
+        }
         world.run(&[], "sh job.sh && rm .gitignore").ok();
+        a_full_share_stops_only_its_user(world, named("TAKEN"), named("WITHDRAWN"));
 
         let mut slots: Queue<_, u32> =
             aya::maps::Map::Queue(MapData::from_id(named("FREE_SLOTS").id()).unwrap()).try_into().unwrap();
@@ -70,6 +76,25 @@ fn around<T>(world: &World, script: &str, fault: impl FnOnce() -> T) -> Job {
     job.await_pause();
     job.resume();
     job
+}
+
+fn a_full_share_stops_only_its_user(world: &World, taken: &MapInfo, withdrawn: &MapInfo) {
+    let open = |map: &MapInfo| aya::maps::Map::Array(MapData::from_id(map.id()).unwrap());
+    let mut taken: Array<_, [u64; 3]> = open(taken).try_into().unwrap();
+    let withdrawn: Array<_, u64> = open(withdrawn).try_into().unwrap();
+    let account = world.uid() % taken.len();
+    let none = |account| [withdrawn.get(&account, 0).unwrap(), 0, 0];
+    wait_until("the room of every entry so far to be given back", || taken.get(&account, 0).unwrap() == none(account));
+
+    let job = around(world, "probe unlink src/main.c", || {
+        taken.set(account, [none(account)[0] + (1 << 13), 0, 0], 0).unwrap();
+        let mut other = World::without_daemon(OTHER_USER);
+        other.export("SYSHOLD_DAEMON", world.daemon_socket());
+        other.run(&[], "rm README.md").ok();
+    });
+    job.wait().exits(1).says(NO_VERDICT);
+    assert!(world.exists("src/main.c"));
+    taken.set(account, none(account), 0).unwrap();
 }
 
 /// What was routine is judged again, and what was not stays held.

@@ -3,7 +3,7 @@
 use std::fs;
 
 use nix::unistd::Pid;
-use syshold_tests::{PAUSE, World, wait_until};
+use syshold_tests::{PAUSE, Ran, USER, World, wait_until};
 use syshold_vm_tests::{cgroup, require_ebpf, world};
 
 /// Only this test's user is given leave to move between cgroups.
@@ -20,6 +20,35 @@ fn memory() {
     world.run(&["--policy", &limited(&world, "memory = '32MiB'")], hog).exits(124).says("memory");
     assert!(!world.exists("survived"));
     world.run(&[], hog).ok();
+}
+
+/// Runs `shell`, in which `$RUN` starts a sandbox, in a new cgroup with a limit of 96 MiB.
+fn in_limited_cgroup(world: &World, name: &str, limits: &str, shell: &str) -> Ran {
+    let run = format!("syshold run --backend ebpf --policy {} --", limited(world, limits));
+    let mut command = world.root_shell(&format!(
+        "set -e; top=/sys/fs/cgroup; echo +memory > $top/cgroup.subtree_control; mkdir -p $top/{name}
+        echo 96M > $top/{name}/memory.max; echo $$ > $top/{name}/cgroup.procs
+        exec setpriv --reuid {USER} --regid {USER} --clear-groups sh -c \"$SHELL\""
+    ));
+    command.env("RUN", run).env("SHELL", shell);
+    world.start(command).wait()
+}
+
+#[test]
+fn a_callers_limit_binds_its_sandbox_with_and_without_limits_of_its_own() {
+    let world = world();
+    world.write("hog", "grep ^0 /proc/self/cgroup; dd if=/dev/zero of=/dev/null bs=160M count=1 && : > survived");
+    for (name, limits, shell, place) in [
+        ("plain", "", "$RUN sh hog; true", "/plain/syshold."),
+        ("alone", "memory = '1GiB'", "exec $RUN sh hog", "/alone/syshold."),
+        ("crowded", "processes = 99", "$RUN sh hog; true", "/syshold."),
+    ] {
+        let ran = in_limited_cgroup(&world, name, limits, shell);
+        assert!(ran.stdout.starts_with(&format!("0::{place}")) && !world.exists("survived"), "{name}: {ran}");
+        wait_until("the cgroup to be as it was", || fs::remove_dir(format!("/sys/fs/cgroup/{name}")).is_ok());
+    }
+    world.run(&[], "sh hog").ok();
+    assert!(world.exists("survived"));
 }
 
 #[test]
@@ -71,7 +100,8 @@ fn a_sandbox_cannot_leave_even_where_its_user_could() {
     ];
     for escape in escapes {
         world.sh(&escape).ok();
-        let ran = world.run(&[], &format!("{escape} && echo left; rm notes.md")).exits(1);
+        let granted = ["--write", "/sys/fs/cgroup/refuge"];
+        let ran = world.run(&granted, &format!("{escape} && echo left; rm notes.md")).exits(1);
         assert_eq!(ran.stdout, "");
         assert!(world.exists("notes.md"));
     }

@@ -3,6 +3,7 @@
 // Tests start in the order of their names, so the long wait overlaps the rest.
 mod a_long_wait;
 mod cgroups;
+mod containers;
 mod file_systems;
 mod holds;
 mod identity;

@@ -61,3 +61,18 @@ fn a_sandbox_cannot_start_a_looser_one() {
     world.sh(inner).ok();
     assert!(!world.exists("notes.md"));
 }
+
+#[test]
+fn a_directory_that_moves_drops_only_the_marks_below_it() {
+    let verdicts = |moved: &str| {
+        let world = world();
+        world.sh("mkdir ../elsewhere").ok();
+        let mut job =
+            world.start_paused(world.sandbox(&[], &format!("echo 1 > src/main.c; {PAUSE}; echo 2 > src/main.c")));
+        world.sh(&format!("mv {moved} ../away && mv ../away {moved}")).ok();
+        job.resume();
+        job.wait().ok();
+        world.decisions().len()
+    };
+    assert_eq!([verdicts("../elsewhere"), verdicts("src")], [1, 2]);
+}

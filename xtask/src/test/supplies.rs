@@ -34,6 +34,9 @@ pub fn fetch(scope: &Scope, machines: &[Machine], packs: bool) -> Result<()> {
     if scope.has("requests") && !scope.is_shortened() {
         supplies::servers(&build)?;
     }
+    if scope.has("guest") && !scope.is_shortened() && !machines.is_empty() {
+        host::install(&["podman", "crun"])?;
+    }
     if scope.has("cluster") && !scope.is_shortened() {
         supplies::cluster(&build)?;
     }

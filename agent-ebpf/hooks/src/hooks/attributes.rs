@@ -37,7 +37,7 @@ pub fn change(sandbox: &mut Sandbox, path: &Path, kind: Kind, mark: Marks, trait
         })?)
         .answer;
         if staging::is_ordered(&answer)? {
-            staging::begin(inode)?;
+            staging::begin(sandbox, inode)?;
         } else if kind == Kind::WRITE {
             staging::end(inode);
         }

@@ -13,7 +13,8 @@ use syshold_abi::{Identity, Kind, Rights, Text, Traits};
 use super::{attributes::TRUNCATE, pointer};
 use crate::{
     kernel::{Cache, Dentry, File, Path, Task, errno::EPERM, fresh},
-    marks::{self, Scoped, identify},
+    marks::{Scoped, identify},
+    moves,
     sandbox::{Outcome, Sandbox, hook},
 };
 
@@ -55,7 +56,7 @@ fn rights_of(sandbox: u64, dentry: Dentry) -> Rights {
 #[inline(never)]
 fn inherited(sandbox: &Sandbox, mut directory: Dentry, needed: Rights) -> Rights {
     let (Ok(thread), Ok(file)) = (sandbox.thread(), identify(directory.inode())) else { return Rights::empty() };
-    let moves = marks::moves();
+    let moves = moves::all();
     if thread.directory.covers(&file, moves, needed) {
         return needed;
     }

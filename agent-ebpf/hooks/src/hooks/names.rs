@@ -10,6 +10,7 @@ use super::{pointer, staging};
 use crate::{
     kernel::{Dentry, Inode, Path, errno::EPERM},
     marks::{self, identify},
+    moves,
     sandbox::{Creation, Outcome, Sandbox, hook},
     seals,
 };
@@ -79,6 +80,7 @@ fn d_instantiate(context: LsmContext) -> i32 {
             && let Some(creation) = sandbox.thread()?.creation.take(Dentry(pointer(&context, 0)))
         {
             let file: Identity = identify(Some(inode))?;
+            moves::watch(sandbox.state.row.into(), inode.number());
             sandbox.adopt(&file, creation.marks);
             sandbox.set_place(&file, if inode.is_directory() { creation.place } else { Place::empty() });
         }
@@ -134,11 +136,6 @@ fn named_outside(dentry: Dentry) {
     }
 }
 
-#[inline(always)]
-fn is_directory(dentry: Dentry) -> bool {
-    dentry.inode().is_some_and(Inode::is_directory)
-}
-
 #[lsm(hook = "path_rename")]
 fn path_rename(context: LsmContext) -> i32 {
     let outside = || {
@@ -146,9 +143,8 @@ fn path_rename(context: LsmContext) -> i32 {
         // The target moves too, in an exchange.
         named_outside(source);
         named_outside(target);
-        if is_directory(source) || is_directory(target) {
-            marks::directory_moves();
-        }
+        moves::note(source);
+        moves::note(target);
     };
     hook(|sandbox| rename(sandbox, &entry(&context, 0), &entry(&context, 2), context.arg(4)), outside)
 }
@@ -183,10 +179,9 @@ fn rename(sandbox: &mut Sandbox, source: &Path, target: &Path, flags: u32) -> Ou
         slot.path(Text::Entry, target);
     })?)
     .answer;
-    if is_directory(source.dentry) || exchange && is_directory(target.dentry) {
-        marks::directory_moves();
-    }
+    moves::note(source.dentry);
     if exchange {
+        moves::note(target.dentry);
         marks::touched_by(sandbox.id, &victim);
         sandbox.set_marks(&victim, Marks::empty());
     }

@@ -81,6 +81,10 @@ fn open(sandbox: &mut Sandbox, file: File) -> Outcome {
     if inode.is_terminal() {
         return outcome(check_terminal(sandbox, inode));
     }
+    // Its user may own the cgroup above, and whoever leaves the sandbox's cgroup leaves the hooks.
+    if file.writes() && inode.is_of_cgroups() {
+        return Err(EACCES);
+    }
     if file.reads() {
         outcome(judge_read(sandbox, file, inode))?;
     }
@@ -92,7 +96,7 @@ fn created(sandbox: &mut Sandbox, file: File) -> Outcome {
     let inode: Inode = file.inode().ok_or(EPERM)?;
     let creation = sandbox.thread()?.creation.take(file.path().dentry);
     sandbox.adopt(&identify(Some(inode))?, creation.map_or(Marks::all(), |creation| creation.marks));
-    if creation.is_some_and(|creation| creation.is_staged != 0) { staging::begin(inode) } else { Ok(()) }
+    if creation.is_some_and(|creation| creation.is_staged != 0) { staging::begin(sandbox, inode) } else { Ok(()) }
 }
 
 #[inline(always)]

@@ -26,7 +26,11 @@ fn file_fcntl(context: LsmContext) -> i32 {
     if command == F_SETFL && argument & O_APPEND == 0 {
         return attributes::beyond_append(File(pointer(&context, 0)));
     }
-    if kernel::fresh(&CONFIG.unscoped) == 0 { 0 } else { hook(|_| signals::set_owner(command, argument), || ()) }
+    if kernel::fresh(&CONFIG.unscoped) == 0 {
+        0
+    } else {
+        hook(|sandbox| signals::set_owner(sandbox, command, argument), || ())
+    }
 }
 
 /// Zero for no answer. In a frame of its own, so that a hold has the stack to itself.

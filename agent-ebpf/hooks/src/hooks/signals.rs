@@ -23,11 +23,15 @@ fn task_kill(context: LsmContext) -> i32 {
 
 /// A file's owner gets `SIGIO`, from an interrupt that belongs to nobody. So a process may name only itself.
 #[inline(always)]
-pub fn set_owner(command: u32, argument: u64) -> Outcome {
+pub fn set_owner(sandbox: &Sandbox, command: u32, argument: u64) -> Outcome {
     const F_SETOWN: u32 = 8;
     const F_SETOWN_EX: u32 = 15;
     match command {
-        F_SETOWN if argument as u32 == 0 || argument as u32 == Task::ids().0 => Ok(()),
+        F_SETOWN
+            if argument as u32 == 0 || argument as u32 == (Task::ids_in(&sandbox.state.pid_namespace) >> 32) as u32 =>
+        {
+            Ok(())
+        }
         F_SETOWN | F_SETOWN_EX => Err(EPERM),
         _ => Ok(()),
     }

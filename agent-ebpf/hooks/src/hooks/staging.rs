@@ -10,6 +10,7 @@ use crate::{
     },
     marks::identify,
     sandbox::{Outcome, Sandbox, hook},
+    shares::Share,
 };
 
 const OPEN: u64 = 2;
@@ -17,9 +18,9 @@ const CREAT: u64 = 85;
 const OPENAT: u64 = 257;
 const OPENAT2: u64 = 437;
 
-/// By the inode's address. Unlike a mark, an entry forbids, so none is ever dropped to make room.
+/// From an inode's address to an account. Unlike a mark, an entry forbids, so none is ever dropped to make room.
 #[btf_map]
-static STAGED: Table<u64, u64, { 1 << 12 }> = Table::new();
+static STAGED: Table<u64, u32, { Share::Staged.capacity() }> = Table::new();
 
 /// Whether a verdict orders staging. It is then for an open and no other call.
 #[inline(always)]
@@ -31,14 +32,18 @@ pub fn is_ordered(answer: &RawVerdict) -> Result<bool, i32> {
 }
 
 #[inline(always)]
-pub fn begin(inode: Inode) -> Outcome {
-    STAGED.insert(&inode.0.address(), &0).then_some(()).ok_or(UNHEARD)
+pub fn begin(sandbox: &Sandbox, inode: Inode) -> Outcome {
+    let insert = || STAGED.insert_new(&inode.0.address(), &sandbox.state.account);
+    (Share::Staged.admit(sandbox.state.account, insert) || is_staged(inode)).then_some(()).ok_or(UNHEARD)
 }
 
 #[inline(always)]
 pub fn end(inode: Inode) {
-    if is_staged(inode) {
-        STAGED.remove(&inode.0.address());
+    let address = inode.0.address();
+    if let Some(account) = STAGED.get(&address).map(|account| *account)
+        && STAGED.take(&address)
+    {
+        Share::Staged.release(account);
     }
 }
 

@@ -95,6 +95,11 @@ impl Inode {
     }
 
     #[inline(always)]
+    pub fn is_of_cgroups(self) -> bool {
+        self.magic() == CGROUP2
+    }
+
+    #[inline(always)]
     pub fn is_internal(self) -> bool {
         self.0.follow(Field::InodeSuper).is_some_and(|it| it.load::<u64>(Field::SuperFlags) & SB_NOUSER != 0)
     }
@@ -234,6 +239,15 @@ impl Trail {
         (self.dentry, self.mount) = (path.dentry.0.address(), path.mount.address());
         let context: Pointer = Pointer::new(Task::current().0.probe(Field::TaskFs));
         (self.root, self.root_mount) = (context.probe(Field::FsRoot), context.probe(Field::FsRootMount));
+    }
+
+    /// The inode number of what it has reached, if that is a directory.
+    #[inline(always)]
+    pub(super) fn directory(&self) -> Option<u64> {
+        const TYPE: u16 = 0o170_000;
+        const DIRECTORY: u16 = 0o040_000;
+        let inode = Pointer::new(Pointer::new(fresh(&self.dentry)).probe(Field::DentryInode));
+        (inode.probe::<u16>(Field::InodeMode) & TYPE == DIRECTORY).then(|| inode.probe(Field::InodeNumber))
     }
 
     /// Goes one level up. Gives the name that it left, or zero if it only left a mount; `None` at the root.

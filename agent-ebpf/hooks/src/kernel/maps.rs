@@ -25,7 +25,7 @@ unsafe impl<K, V, const T: usize, const N: usize, const F: usize> Sync for Map<K
 pub type Table<K, V, const N: usize> = Map<K, V, { BPF_MAP_TYPE_HASH as usize }, N, { BPF_F_NO_PREALLOC as usize }>;
 /// A hash table that makes room by dropping an old entry.
 pub type Cache<K, V, const N: usize> = Map<K, V, { BPF_MAP_TYPE_LRU_HASH as usize }, N, 0>;
-pub(super) type Array<V, const N: usize> = Map<u32, V, { BPF_MAP_TYPE_ARRAY as usize }, N, 0>;
+pub type Array<V, const N: usize> = Map<u32, V, { BPF_MAP_TYPE_ARRAY as usize }, N, 0>;
 /// A value for each thread, freed with it.
 pub type Local<V> = Map<i32, V, { BPF_MAP_TYPE_TASK_STORAGE as usize }, 0, { BPF_F_NO_PREALLOC as usize }>;
 
@@ -74,8 +74,14 @@ impl<K, V, const T: usize, const N: usize, const F: usize> Map<K, V, T, N, F> {
 
     #[inline(always)]
     pub fn remove(&self, key: &K) {
+        self.take(key);
+    }
+
+    /// Removes an entry. Of several that try at once, only one gets true.
+    #[inline(always)]
+    pub fn take(&self, key: &K) -> bool {
         // SAFETY: see the parent module.
-        unsafe { bpf::bpf_map_delete_elem(self.raw(), ptr::from_ref(key).cast()) };
+        unsafe { bpf::bpf_map_delete_elem(self.raw(), ptr::from_ref(key).cast()) as i32 == 0 }
     }
 }
 

@@ -15,7 +15,7 @@ use aya_ebpf::helpers::generated as bpf;
 use syshold_abi::{Config, Field, Layout, Name};
 
 pub use files::{Dentry, File, Inode, Path, Trail};
-pub use maps::{Cache, Counter, Local, Table, add};
+pub use maps::{Array, Cache, Counter, Local, Table, add};
 pub use net::{Message, Routed, Sock, SockAddr, Socket};
 pub use slot::Slot;
 pub use tasks::{Binprm, Lookup, Task};
@@ -35,7 +35,7 @@ pub mod errno {
 #[unsafe(no_mangle)]
 static LAYOUT: Layout = Layout([0; Field::PATHS.len()]);
 #[unsafe(no_mangle)]
-pub static CONFIG: Config = Config { root: 0, level: 0, key: [0; 2], unscoped: 0 };
+pub static CONFIG: Config = Config { key: [0; 2], unscoped: 0 };
 
 /// Reads what somebody else writes: the loader, the daemon or another CPU.
 #[inline(always)]

@@ -12,6 +12,7 @@ use aya_ebpf::{
 use syshold_abi::{Name, Report};
 
 use super::{Path, Pointer, Trail, fresh, maps::Array, opaque, repeat};
+use crate::moves;
 
 const SLOT_COUNT: usize = 64;
 const RING_BYTES: u64 = 2 << 20;
@@ -34,6 +35,8 @@ pub struct Slot {
     index: u32,
     /// Set when something did not fit or could not be read.
     pub cut: u32,
+    /// The sandbox's row among those that [`moves`] keeps.
+    pub row: u64,
     /// How much of the text is in use.
     pub end: u64,
     /// For any loop to use.
@@ -152,19 +155,25 @@ impl Slot {
         self.end += length;
     }
 
-    /// Appends the components of a path from the last to the first, each with a slash after it.
+    /// Appends the components of a path from the last to the first, each with a slash after it. A verdict may rest on
+    /// them, so from now on a move of any of those directories concerns the sandbox.
     #[inline(never)]
     pub fn push_path(&mut self, path: &Path) {
         self.trail.start(path);
         // Each step adds two bytes or leaves a mount, so the text runs out before the steps do.
-        repeat(1 << 20, |_| match self.trail.climb() {
-            None => false,
-            Some(0) => true,
-            Some(name) => {
-                let pushed: bool = self.push_kernel_string(name);
-                *self.byte(self.end) = b'/';
-                self.end += u64::from(pushed);
-                pushed
+        repeat(1 << 20, |_| {
+            if let Some(directory) = self.trail.directory() {
+                moves::watch(self.row, directory);
+            }
+            match self.trail.climb() {
+                None => false,
+                Some(0) => true,
+                Some(name) => {
+                    let pushed: bool = self.push_kernel_string(name);
+                    *self.byte(self.end) = b'/';
+                    self.end += u64::from(pushed);
+                    pushed
+                }
             }
         });
     }

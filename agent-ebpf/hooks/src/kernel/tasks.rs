@@ -1,9 +1,23 @@
 //! Threads, and what one is in the middle of: a path lookup or an exec.
 
-use aya_ebpf::helpers::{bpf_get_current_pid_tgid, generated as bpf};
-use syshold_abi::Field;
+use aya_ebpf::{
+    helpers::{bpf_get_current_pid_tgid, generated as bpf},
+    macros::btf_map,
+};
+use syshold_abi::{Field, Sandbox};
 
-use super::{CONFIG, File, Pointer, files::PULSE, fresh, now, read_user};
+use super::{File, Pointer, Table, files::PULSE, now, read_user};
+
+/// From a cgroup to its sandbox. Each sandbox has one to run in, and one in which threads are parked.
+#[btf_map]
+static MEMBERS: Table<u64, u64, { 4 * Sandbox::LIMIT }> = Table::new();
+
+/// In a frame of its own, so that the key takes no room from a hook.
+#[inline(never)]
+fn sandbox_or_zero() -> u64 {
+    // SAFETY: see the parent module.
+    MEMBERS.get(&unsafe { bpf::bpf_get_current_cgroup_id() }).map_or(0, |sandbox| *sandbox)
+}
 
 #[derive(Clone, Copy)]
 pub struct Task(pub Pointer);
@@ -22,13 +36,20 @@ impl Task {
         ((ids >> 32) as u32, ids as u32)
     }
 
-    /// The id of the running thread's sandbox. By ancestors, so that a parked thread is still inside.
+    /// The same in the pid namespace that the thread is in, which this must name: the process in the upper half. Zero if
+    /// it is in another.
+    #[inline(never)]
+    pub fn ids_in([device, inode]: &[u64; 2]) -> u64 {
+        let mut ids: u64 = 0;
+        // SAFETY: see the parent module.
+        unsafe { bpf::bpf_get_ns_current_pid_tgid(*device, *inode, (&raw mut ids).cast(), size_of::<u64>() as u32) };
+        ids
+    }
+
+    /// The id of the running thread's sandbox.
     #[inline(always)]
     pub fn sandbox() -> Option<u64> {
-        // SAFETY: see the parent module.
-        let ancestor = |level: u64| unsafe { bpf::bpf_get_current_ancestor_cgroup_id(level as i32) };
-        let level: u64 = fresh(&CONFIG.level);
-        (ancestor(level) == fresh(&CONFIG.root)).then(|| ancestor(level + 1))
+        Some(sandbox_or_zero()).filter(|&sandbox| sandbox != 0)
     }
 
     /// Whether a call that waits can hope for an answer.

@@ -141,6 +141,7 @@ pub struct Link {
 /// What is needed to answer a call.
 pub struct Pending {
     pub ticket: Ticket,
+    pub tid: u32,
     /// The inode number of a socket, and the socket file that it is about to reach.
     pub admit: Option<(u64, Object)>,
     /// A load whose bytes could not be fixed.
@@ -191,8 +192,8 @@ impl Link {
 
     pub fn is_waiting(&self, call: CallId) -> bool {
         // A thread that has ended has no memory, even before it is reaped.
-        let is_alive = |tid: u64| fs::read(format!("/proc/{tid}/statm")).is_ok_and(|sizes| !sizes.starts_with(b"0 "));
-        self.calls().get(&call).is_some_and(|pending| is_alive(pending.ticket.key.tid))
+        let is_alive = |tid: u32| fs::read(format!("/proc/{tid}/statm")).is_ok_and(|sizes| !sizes.starts_with(b"0 "));
+        self.calls().get(&call).is_some_and(|pending| is_alive(pending.tid))
     }
 
     /// Whether the file is the sandbox's own, if it is the one that a hook saw.

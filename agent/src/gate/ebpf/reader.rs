@@ -104,6 +104,7 @@ impl Reader {
     fn raise(&self, report: &Report, call: Call) {
         let id: CallId = self.finder.link.expect_answer(Pending {
             ticket: report.into(),
+            tid: report.tid,
             admit: match &call {
                 Call::Connect { socket, peer: Peer::Socket(file), .. } => Some((*socket, file.clone())),
                 _ => None,
