@@ -20,9 +20,10 @@ use nix::{
 
 use crate::{Backend, backend};
 
-/// How long any wait lasts before it fails the test. eBPF runs under emulation, where a build can take ten minutes.
+/// How long any wait lasts before it fails the test. eBPF runs under emulation, where a build can take ten minutes, and
+/// the host's tests may share their cores with two guests.
 pub fn patience() -> Duration {
-    Duration::from_mins(if backend() == Backend::Ebpf { 20 } else { 3 })
+    Duration::from_mins(if backend() == Backend::Ebpf { 20 } else { 6 })
 }
 
 /// How often a race is run: `usual` times, unless `SYSHOLD_TEST_ATTEMPTS` says otherwise.

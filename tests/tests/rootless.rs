@@ -1,6 +1,6 @@
 //! What the seccomp back end needs of a host, and what it says when that is missing.
 
-use syshold_tests::World;
+use syshold_tests::{World, is_contained};
 
 const RUN: &str = "syshold run --on-hold deny";
 
@@ -14,9 +14,12 @@ fn with_no_daemon_an_ordinary_user_gets_holds_and_is_told_the_weaker_points() {
 #[test]
 fn a_kernel_that_lacks_a_feature_gets_125_and_the_mend() {
     let world = World::new();
+    // A container's filter is there before the fault is.
+    let (outer, run) =
+        if is_contained() { ("probe-container", RUN.replace("syshold", "syshold-itself")) } else { ("", RUN.into()) };
     let with_failing = |call: &str, errno: &str| {
         world.sh(&format!(
-            "strace -fo /dev/null -e trace={call} -e inject={call}:error={errno} {RUN} --backend seccomp -- touch ran"
+            "{outer} strace -fo /dev/null -e trace={call} -e inject={call}:error={errno} {run} --backend seccomp -- touch ran"
         ))
     };
     with_failing("seccomp", "EINVAL").exits(125).says("Linux 5.19");

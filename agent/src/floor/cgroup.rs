@@ -24,11 +24,11 @@ pub struct DelegatedCgroup {
 impl DelegatedCgroup {
     /// `None` when no limit is set.
     pub fn create(limits: &Limits) -> Result<Option<Self>> {
-        let controllers: Vec<&str> = limits.controllers();
-        if controllers.is_empty() {
+        if limits.controllers().is_empty() {
             return Ok(None);
         }
-        let path: PathBuf = find_parent(&controllers)?.join(format!("syshold-{}", std::process::id()));
+        let (parent, limits) = find_parent(*limits)?;
+        let path: PathBuf = parent.join(format!("syshold-{}", std::process::id()));
         fs::create_dir_all(&path).with_context(|| format!("cannot make the cgroup {}", Escaped::new(&path)))?;
         let processes: File = OpenOptions::new().write(true).open(path.join("cgroup.procs"))?;
         let cgroup: Self = Self { path, processes };
@@ -53,15 +53,18 @@ impl Drop for DelegatedCgroup {
     }
 }
 
-/// The nearest cgroup, from our own upwards, whose children we can give these controllers.
-fn find_parent(controllers: &[&str]) -> Result<PathBuf> {
+/// The nearest cgroup, from our own upwards, whose children we can give limits. They take on those of each cgroup that they
+/// so leave.
+fn find_parent(mut limits: Limits) -> Result<(PathBuf, Limits)> {
+    let controllers = limits.controllers();
     let mount: PathBuf = cgroup2_mount()?;
     let membership: String = fs::read_to_string("/proc/self/cgroup").context("cannot read /proc/self/cgroup")?;
     let own: &str = membership.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default();
     for cgroup in Path::new(own).ancestors().map(|relative| mount.join(relative)) {
-        if delegate(&cgroup, controllers).is_ok() {
-            return Ok(cgroup);
+        if delegate(&cgroup, &limits.controllers()).is_ok() {
+            return Ok((cgroup, limits));
         }
+        limits = limits.lower_of(Limits::read_from(&cgroup));
     }
     bail!(
         "cannot enforce [limits]: no cgroup that you may change offers the controllers `{}`; start syshold under \

@@ -52,6 +52,20 @@ fn a_callers_limit_binds_its_sandbox_with_and_without_limits_of_its_own() {
 }
 
 #[test]
+fn a_callers_limit_binds_a_sibling_on_seccomp_too() {
+    let world = world();
+    let script = format!(
+        "set -e; top=/sys/fs/cgroup; echo +memory +pids > $top/cgroup.subtree_control; mkdir -p $top/delegated/login
+        echo +memory > $top/delegated/cgroup.subtree_control; echo 96M > $top/delegated/login/memory.max
+        chown -R {USER} $top/delegated; echo $$ > $top/delegated/login/cgroup.procs
+        setpriv --reuid {USER} --regid {USER} --clear-groups syshold run --backend seccomp --policy {} -- \
+            dd if=/dev/zero of=/dev/null bs=160M count=1 || exit",
+        limited(&world, "processes = 99")
+    );
+    world.root_sh(&script).exits(124).says("memory");
+}
+
+#[test]
 fn processes() {
     let world = world();
     let crowd = "for n in $(seq 20); do sleep 999 & done; : > survived";
