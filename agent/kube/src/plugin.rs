@@ -1,6 +1,6 @@
 //! `kubectl syshold approve` and `deny`.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::{
     Api, Client, ResourceExt,
@@ -9,24 +9,13 @@ use kube::{
 use serde_json::json;
 use syshold::{audit::show::plain, person};
 
-use crate::resource::{self, Answer, ID_LABEL, Verdict};
+use crate::resource::{self, Answer, Hold, ID_LABEL, Verdict};
 
 pub async fn answer(client: Client, name: &str, verdict: Verdict, message: Option<String>) -> Result<()> {
     let (holds, reviews) = (resource::api(client.clone()), Api::<SelfSubjectReview>::all(client));
-    let id: person::HoldId = name
-        .split('.')
-        .next()
-        .unwrap_or_default()
-        .parse()
-        .ok()
-        .context("`kubectl get holds` lists the names of holds")?;
-    let found =
-        holds.list(&ListParams::default().labels(&format!("{ID_LABEL}={id}"))).await.context("cannot find the hold")?;
-    let hold = match Vec::from_iter(found.iter().filter(|hold| !name.contains('.') || hold.name_any() == name))[..] {
-        [hold] => hold,
-        [] => bail!("no hold {name} is waiting: it was answered, it timed out, or its process has gone"),
-        _ => bail!("several holds have the id {id}; give the whole name"),
-    };
+    let hold = find(&holds, name).await.context("cannot find the hold")?.with_context(|| {
+        format!("no hold {name} is waiting: it was answered, it timed out, or its process has gone")
+    })?;
     ensure!(hold.status.as_ref().is_none_or(|status| status.answer.is_none()), "{name} has been answered");
 
     let review = reviews.create(&PostParams::default(), &SelfSubjectReview::default()).await;
@@ -41,4 +30,14 @@ pub async fn answer(client: Client, name: &str, verdict: Verdict, message: Optio
     let what = format!("{} {}", hold.spec.action, hold.spec.target);
     println!("{}: {}", plain(&what), person::Answer::from(&answer));
     Ok(())
+}
+
+async fn find(holds: &Api<Hold>, name: &str) -> Result<Option<Hold>> {
+    if name.contains('.') {
+        return Ok(holds.get_opt(name).await?);
+    }
+    let id: person::HoldId = name.parse().ok().context("`kubectl get holds` lists their names")?;
+    let mut found = holds.list(&ListParams::default().labels(&format!("{ID_LABEL}={id}"))).await?.items;
+    ensure!(found.len() <= 1, "several have the id {id}; give the whole name");
+    Ok(found.pop())
 }

@@ -5,7 +5,6 @@
 
 use std::{
     collections::HashMap,
-    pin::pin,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -38,11 +37,11 @@ use crate::{
 };
 
 /// How often the supervisors are asked.
-const SURVEY_PAUSE: Duration = Duration::from_millis(200);
+const SURVEY_PAUSE: Duration = Duration::from_millis(100);
 /// A step is not tried again within this time, in which its effect should show.
 const RETRY: Duration = Duration::from_secs(2);
 const PATIENCE: Duration = Duration::from_secs(10);
-const STEPS_AT_ONCE: usize = 32;
+const STEPS_AT_ONCE: usize = 128;
 
 #[derive(clap::Args)]
 pub struct Pod {
@@ -83,23 +82,17 @@ impl Mirror {
         let writer = Writer::new(resource::kind());
         let objects = writer.as_reader();
         let watch = watcher(self.api.clone(), watcher::Config::default().labels(selector)).default_backoff();
-        let mut events = pin!(reflector::reflector(writer, watch).ready_chunks(1024));
-        let mut survey = Box::pin(self.survey());
-        let (mut holds, mut running, mut tried) = (None, JoinSet::new(), HashMap::new());
+        tokio::spawn(reflector::reflector(writer, watch).for_each(async |event| {
+            event.map(drop).unwrap_or_else(|error| complain(&error.into()));
+        }));
+        let (mut running, mut tried) = (JoinSet::<Result<()>>::new(), HashMap::new());
         loop {
-            tokio::select! {
-                Some(events) = events.next() => {
-                    events.into_iter().filter_map(Result::err).for_each(|error| complain(&error.into()));
-                }
-                surveyed = &mut survey => {
-                    holds = Some(surveyed?);
-                    survey.set(self.survey());
-                }
-                Some(done) = running.join_next() => done.map(|done: Result<()>| done.unwrap_or_else(|error| complain(&error)))?,
+            let holds = self.survey().await?;
+            while let Some(done) = running.try_join_next() {
+                done?.unwrap_or_else(|error| complain(&error));
             }
-            let Some(holds) = &holds else { continue };
             tried.retain(|_, time: &mut Instant| time.elapsed() < RETRY);
-            for (name, step) in plan(holds, objects.state()) {
+            for (name, step) in plan(&holds, objects.state()) {
                 let key = (name.clone(), std::mem::discriminant(&step));
                 if running.len() < STEPS_AT_ONCE && !tried.contains_key(&key) {
                     tried.insert(key, Instant::now());
