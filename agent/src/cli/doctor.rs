@@ -20,7 +20,6 @@ use crate::{
     action::Backend,
     call::{Event, Pattern, Verdict, Watch},
     floor::{self, DelegatedCgroup, Exit, Floor, Launch, Limits},
-    gate::seccomp,
     policy::{Policy, Sources},
     state::{self, Dirs},
     supervisor::{Preference, Ready},
@@ -122,7 +121,7 @@ fn describe(policy: &Policy) -> String {
 fn describe_container() -> Option<String> {
     let place = floor::container::runtime().map(|runtime| format!("in {}", Escaped::new(&runtime)));
     let brokered = "`pidfd_getfd` is refused, so the seccomp back end makes the sandbox's sockets itself";
-    let remarks = place.into_iter().chain(seccomp::brokers_sockets().then(|| brokered.to_owned()));
+    let remarks = place.into_iter().chain((!floor::container::can_copy_descriptors()).then(|| brokered.to_owned()));
     remarks.reduce(|first, second| format!("{first}; {second}"))
 }
 

@@ -1,8 +1,18 @@
-//! Whether syshold runs in a container, by the traces that runtimes leave.
+//! Whether syshold runs in a container, and what that takes away.
 
-use std::{env, fs, path::Path};
+use std::{env, fs, os::fd::RawFd, path::Path, sync::LazyLock};
 
-/// The runtime's name, for messages.
+use nix::{errno::Errno, unistd::Pid};
+use syshold_sys::process;
+
+/// Docker's default profile refuses `pidfd_getfd`.
+pub fn can_copy_descriptors() -> bool {
+    static CAN: LazyLock<bool> =
+        LazyLock::new(|| matches!(process::copy_descriptor(Pid::this(), RawFd::MAX), Err(Errno::EBADF)));
+    *CAN
+}
+
+/// The runtime's name, by the traces that each leaves. It is only for messages.
 pub fn runtime() -> Option<String> {
     let traces = [
         ("gVisor", is_gvisor()),

@@ -15,11 +15,13 @@ use syshold_abi::routine;
 
 use super::{
     attributes::permit_change,
-    caller,
     node::{Found, Node},
     syscall::{DONE, Outcome, Return, Stop, Syscall},
 };
-use crate::{call::Marks, floor::Floor};
+use crate::{
+    call::Marks,
+    floor::{Floor, container},
+};
 
 pub struct Appends(pub Arc<Floor>);
 
@@ -49,7 +51,7 @@ impl Appends {
         descriptor: RawFd,
         make: impl FnOnce(OwnedFd) -> nix::Result<()>,
     ) -> Outcome {
-        if caller::can_copy_descriptors() {
+        if container::can_copy_descriptors() {
             let copy = syscall.caller().descriptor(descriptor)?;
             self.permit(syscall, &copy, fcntl::fcntl(&copy, FcntlArg::F_GETFL)?)?;
             make(copy)?;

@@ -12,7 +12,6 @@ use std::{
         fd::{OwnedFd, RawFd},
         unix::ffi::OsStringExt,
     },
-    sync::LazyLock,
 };
 
 use bytemuck::Pod;
@@ -46,13 +45,6 @@ struct ProcEntry {
 
 thread_local! {
     static LATEST: RefCell<Option<ProcEntry>> = const { RefCell::new(None) };
-}
-
-/// Whether [`Caller::descriptor`] works. Docker's default profile refuses `pidfd_getfd`.
-pub fn can_copy_descriptors() -> bool {
-    static CAN: LazyLock<bool> =
-        LazyLock::new(|| matches!(process::copy_descriptor(Pid::this(), RawFd::MAX), Err(Errno::EBADF)));
-    *CAN
 }
 
 impl Caller {

@@ -95,11 +95,6 @@ pub fn probe() -> Result<()> {
     )
 }
 
-/// Whether the gate makes the sandbox's sockets itself, for want of `pidfd_getfd`.
-pub(crate) fn brokers_sockets() -> bool {
-    !caller::can_copy_descriptors()
-}
-
 /// Starts the command. Its first exec is already a call that the gate sees. `agents` are the programs whose commands
 /// begin steps, besides the first.
 pub(crate) fn launch(launch: Launch, watch: &Watch, agents: &Names, sink: Sink) -> Result<Started> {

@@ -14,7 +14,6 @@ use super::{
         Subject::{self, Descriptor},
     },
     broker::{Broker, calls as brokered},
-    caller,
     devices::Terminals,
     exec::Images,
     load::Loader,
@@ -29,7 +28,7 @@ use super::{
 };
 use crate::{
     call::{Names, Watch},
-    floor::{self, Floor},
+    floor::{self, Floor, container},
     gate::{Sink, forbidden},
 };
 use {Handler::*, When::*};
@@ -209,7 +208,7 @@ impl Handlers {
         terminal: Option<Node>,
         keeper: i32,
     ) -> anyhow::Result<Self> {
-        let broker = (!caller::can_copy_descriptors()).then(|| Broker::start(keeper.cast_unsigned())).transpose()?;
+        let broker = (!container::can_copy_descriptors()).then(|| Broker::start(keeper.cast_unsigned())).transpose()?;
         let (watch, rings) = (Arc::new(watch), Arc::new(rings));
         let loader = Loader::new(Arc::clone(&watch), Arc::clone(sink), Arc::clone(&floor));
         Ok(Self {
@@ -248,7 +247,7 @@ impl Handlers {
 pub fn compile(landlock_abi: u32) -> Vec<sock_filter> {
     let mut program: Vec<sock_filter> = Vec::new();
     let for_signals = if landlock_abi < SCOPED_SIGNALS_ABI { SIGNAL_TRAPS } else { &[] };
-    let for_broker = if caller::can_copy_descriptors() { &[] } else { BROKER_TRAPS };
+    let for_broker = if container::can_copy_descriptors() { &[] } else { BROKER_TRAPS };
     for &(number, when, handler) in TRAPS.iter().chain(for_signals).chain(for_broker) {
         let tests: Vec<sock_filter> = when.compile();
         program.extend([
