@@ -32,7 +32,9 @@ use syshold_core::call;
 mod acceptor;
 mod opened;
 mod released;
+mod review;
 mod sync;
+mod web;
 
 pub use released::{daemon, sys};
 

@@ -7,22 +7,24 @@ use std::{
 };
 
 /// What each module may import, besides [`VOCABULARY`]. Each imports only those above it, so there is no cycle.
-const LAYERS: [(&str, &str); 15] = [
+const LAYERS: [(&str, &str); 17] = [
     ("acceptor", ""),
+    ("web", ""),
     ("floor", ""),
     ("gate", "floor"),
     ("audit", ""),
     ("workspace", ""),
     ("undo", "audit workspace"),
-    ("net", "policy"),
+    ("net", "policy web"),
     ("script", "floor policy"),
-    ("judge", "audit policy"),
-    ("person", "acceptor floor undo"),
+    ("judge", "audit policy web"),
+    ("person", "acceptor floor policy undo web"),
     ("hook", "acceptor policy undo"),
     ("assess", "floor net policy undo workspace"),
     ("opened", "acceptor gate policy undo workspace"),
     ("supervisor", "assess audit floor gate hook judge net opened person policy script undo workspace"),
-    ("cli", "assess audit floor hook judge net person policy script supervisor undo workspace"),
+    ("review", "audit person policy undo"),
+    ("cli", "assess audit floor hook judge net person policy review script supervisor undo web workspace"),
 ];
 /// `released` is here so that a module can re-export its old names.
 const VOCABULARY: [&str; 6] = ["action", "call", "released", "state", "sync", "text"];

@@ -39,6 +39,11 @@ pub fn cluster(build: &Path) -> Result<PathBuf> {
     fill(build.join("cluster"), include_str!("../tests/cluster/fetch.sh"))
 }
 
+/// The directory with ntfy and Playwright. It needs `micromamba`.
+pub fn review(build: &Path) -> Result<PathBuf> {
+    fill(build.join("review"), include_str!("../tests/review/fetch.sh"))
+}
+
 /// The names of the real agents.
 pub fn agents() -> Result<Vec<String>> {
     Ok(recipes()?.into_keys().collect())

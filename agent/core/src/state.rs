@@ -28,7 +28,8 @@ impl SandboxId {
         Self(time.replace(['-', ':', 'Z'], "").replace(['T', '.'], "-"))
     }
 
-    fn time(&self) -> Option<SystemTime> {
+    /// When the run began.
+    pub fn time(&self) -> Option<SystemTime> {
         let mut digits = self.0.chars().filter(char::is_ascii_digit);
         let fill = |slot: char| if slot == '#' { digits.next() } else { Some(slot) };
         humantime::parse_rfc3339(&"####-##-##T##:##:##.######Z".chars().map(fill).collect::<Option<String>>()?).ok()

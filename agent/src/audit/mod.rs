@@ -1,6 +1,7 @@
 //! The hash-chained record of a run: one JSON object a line.
 
 mod chain;
+mod index;
 mod lineages;
 mod reader;
 mod record;
@@ -12,12 +13,12 @@ mod writer;
 
 use std::path::PathBuf;
 
-pub(crate) use reader::FOLLOW_PAUSE;
 pub use reader::{Damage, Reader, Verified, follow, read, verify};
 pub use record::{Claim, ClaimKind, CredentialUse, End, Entry, Exec, Loaded, Record, Refusal, Start};
 pub use runs::{find, start};
 pub use syshold_core::action::{Decision, Judgement};
 pub use writer::{Log, is_being_written};
+pub(crate) use {index::Index, reader::FOLLOW_PAUSE};
 
 use crate::state::{Dirs, SandboxId};
 

@@ -22,7 +22,7 @@ use crate::{
     text::Escaped,
 };
 
-const LINE_LIMIT: u64 = 64 * 1024 * 1024;
+pub(super) const LINE_LIMIT: u64 = 64 * 1024 * 1024;
 pub const FOLLOW_PAUSE: Duration = Duration::from_millis(100);
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 

@@ -7,6 +7,7 @@ mod holds;
 mod hook;
 mod log;
 mod policy;
+mod review;
 mod run;
 mod undo;
 
@@ -36,6 +37,8 @@ enum Command {
     #[command(flatten)]
     Undo(undo::Command),
     #[command(flatten)]
+    Review(review::Command),
+    #[command(flatten)]
     Policy(policy::Command),
     #[command(flatten)]
     Hook(hook::Command),
@@ -50,6 +53,7 @@ impl Command {
             Self::Holds(command) => command.run(),
             Self::Log(command) => command.run(),
             Self::Undo(command) => command.run(),
+            Self::Review(command) => command.run(),
             Self::Policy(command) => command.run(),
             Self::Hook(command) => command.run(),
             Self::Daemon(command) => command.run(),

@@ -3,7 +3,6 @@
 use std::{
     collections::HashMap,
     ffi::{OsStr, OsString},
-    net::IpAddr,
     sync::{
         Mutex,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -14,16 +13,15 @@ use std::{
 
 use anyhow::{Result, anyhow, bail};
 use ureq::{
-    Agent, Body, Proxy,
-    http::{Response, StatusCode, Uri},
-    tls::{RootCerts, TlsConfig},
+    Agent, Body,
+    http::{Response, StatusCode},
 };
 
 use super::{
     api::{self, Completion, Prompt},
     lock,
 };
-use crate::{action::Ruling, policy::Judge};
+use crate::{action::Ruling, policy::Judge, web};
 
 const REPLY_LIMIT: u64 = 256 * 1024;
 /// A busy server gets one more try, after the pause that it asks for if that is no longer than this.
@@ -73,22 +71,7 @@ impl Endpoint {
             Some(key) if !key.trim().is_empty() => Ok(key.trim().to_owned()),
             _ => Err(format!("its key is missing: {name} is not set")),
         };
-        let agent: Agent = Agent::config_builder()
-            .http_status_as_error(false)
-            // A redirect would carry the key and the evidence to a host that no policy names.
-            .max_redirects(0)
-            // Holds are minutes apart, and a connection that was dropped meanwhile would pass for a dead server.
-            .max_idle_connections(0)
-            .proxy(Proxy::try_from_env().filter(|_| !is_local(&judge.url)))
-            .tls_config(
-                TlsConfig::builder()
-                    .unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into())
-                    .root_certs(RootCerts::PlatformVerifier)
-                    .build(),
-            )
-            .user_agent(concat!("syshold/", env!("CARGO_PKG_VERSION")))
-            .build()
-            .into();
+        let agent: Agent = web::client(&judge.url).http_status_as_error(false).build().into();
         let (key, (wants_older_name, rest)) = (judge.key_env.as_ref().map(read).transpose(), Default::default());
         Self { judge: judge.clone(), key, agent, wants_older_name, rest }
     }
@@ -105,7 +88,7 @@ impl Endpoint {
         let Judge { model, url, .. } = &self.judge;
         match &self.key {
             Err(why) => Some(format!("the judge `{model}` will not be asked, since {why}")),
-            Ok(_) if url.starts_with("http:") && !is_local(url) => Some(format!(
+            Ok(_) if url.starts_with("http:") && !web::is_local(url) => Some(format!(
                 "the judge `{model}` is reached without TLS: the network can read its key and answer for it"
             )),
             Ok(_) => None,
@@ -194,11 +177,6 @@ impl Endpoint {
         };
         Failure { cause, kind: Kind::Dead }
     }
-}
-
-fn is_local(url: &str) -> bool {
-    let is_loopback = |host: &str| host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
-    url.parse().is_ok_and(|uri: Uri| uri.host().is_some_and(|host| host == "localhost" || is_loopback(host)))
 }
 
 /// Seconds, or a date such as `Sun, 06 Nov 1994 08:49:37 GMT`.

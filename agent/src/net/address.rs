@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 
-use crate::action::Facts;
+use crate::{action::Facts, web::REVIEW_PORTS};
 
 /// Amazon's metadata service is link-local over IPv4, and here over IPv6.
 const METADATA: Ipv6Addr = Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254);
@@ -41,6 +41,11 @@ pub fn is_local(ip: IpAddr) -> bool {
         socket.local_addr()
     };
     ip.is_loopback() || source().is_ok_and(|source| source.ip() == ip)
+}
+
+/// Whether `syshold review` may be listening there.
+pub fn is_review(peer: SocketAddr) -> bool {
+    REVIEW_PORTS.contains(&peer.port()) && is_local(destination(peer.ip()))
 }
 
 /// The unspecified address of the same family.

@@ -67,6 +67,9 @@ impl Lookup {
     }
 
     pub(super) fn choose(&self, addresses: Vec<SocketAddr>) -> Resolution {
+        if self.protocol == Protocol::Tcp && addresses.iter().copied().any(address::is_review) {
+            return self.fail(Errno::EACCES, "that port of this host is kept for `syshold review`");
+        }
         // An IPv6 socket reaches both families.
         let takes_v6: bool = self.given.ip().to_canonical().is_ipv6();
         let weighed = addresses.into_iter().map(|address| self.weigh(address));

@@ -33,6 +33,7 @@ use crate::{
     action::{Action, Facts, Kind, Lineage, Ruling, Target, Tier},
     call::{Peer, Permit, Protocol},
     policy::Policy,
+    web::REVIEW_PORTS,
 };
 use listeners::{Listener, Sockets};
 use names::Names;
@@ -62,6 +63,7 @@ pub struct Network {
     notes: Vec<String>,
     /// The opened hosts that have been refused a datagram.
     refused_quic: HashSet<Target>,
+    refused_ports: HashSet<u16>,
 }
 
 /// Who makes a call, and what the sandbox has done before.
@@ -77,7 +79,16 @@ pub struct Origin<'a> {
 impl Network {
     pub fn new(policy: Arc<Policy>) -> Self {
         let (names, sockets): (Arc<Names>, Sockets) = Default::default();
-        Self { policy, names, sockets, resolver: None, dead_end: None, notes: Vec::new(), refused_quic: HashSet::new() }
+        Self {
+            policy,
+            names,
+            sockets,
+            resolver: None,
+            dead_end: None,
+            notes: Vec::new(),
+            refused_quic: HashSet::new(),
+            refused_ports: HashSet::new(),
+        }
     }
 
     /// A connect, or a send that names an address.
@@ -107,6 +118,10 @@ impl Network {
             // Clients do this, and get no more than their first send would give them.
             Peer::Address(given) if origin.protocol == Protocol::Udp && given.port() == 0 => {
                 return Route::Free(Permit::default());
+            }
+            // Else its verdict on a listener of its own could come to be used on the page.
+            Peer::Address(given) if origin.protocol == Protocol::Tcp && REVIEW_PORTS.contains(&given.port()) => {
+                return self.refuse_review(given.port());
             }
             Peer::Address(given) => {
                 let ip: IpAddr = given.ip().to_canonical();
@@ -178,6 +193,9 @@ impl Network {
             // It could be given to a name while a person thinks about the address.
             return Ok(Route::Refuse(Errno::ENETUNREACH));
         }
+        if !is_udp && address::is_review(given) {
+            return Ok(self.refuse_review(port));
+        }
         if port == DNS_PORT {
             return self.own_resolver(given, origin.protocol);
         } else if is_udp && port == 0 {
@@ -207,6 +225,14 @@ impl Network {
                 Ok(Route::Gated(action, Permit { repeat, redirect, ..Permit::default() }))
             }
         }
+    }
+
+    fn refuse_review(&mut self, port: u16) -> Route {
+        if self.refused_ports.insert(port) {
+            self.notes
+                .push(format!("refused port {port}: it is kept for `syshold review`, and no flag or rule allows it"));
+        }
+        Route::Refuse(Errno::EACCES)
     }
 
     /// Clients then fall back to TCP.

@@ -18,10 +18,12 @@ use super::{
     board::{Board, Commitment},
     control::{Pausable, Server},
     notify::Notifier,
+    ntfy::Phone,
     relay,
 };
 use crate::{
     floor::Terminal,
+    policy::Ntfy,
     state::{Dirs, SandboxId},
     sync::lock,
 };
@@ -35,6 +37,7 @@ const LINE_PATIENCE: Duration = Duration::from_millis(50);
 pub struct Desk {
     board: Arc<Board>,
     notifier: Option<Notifier>,
+    phone: Option<Phone>,
     terminal: Option<Terminal>,
     relay: Option<relay::Handle>,
     lines: Option<SyncSender<String>>,
@@ -73,6 +76,7 @@ impl Desk {
         Ok(Self {
             board,
             notifier: None,
+            phone: None,
             terminal,
             relay,
             lines: Some(lines),
@@ -90,6 +94,11 @@ impl Desk {
             .clone()
             .filter(|_| !argv.is_empty())
             .map(|lines| Notifier::new(argv, Arc::clone(&self.board), lines));
+    }
+
+    pub(crate) fn send_to(&mut self, ntfy: Ntfy) -> Result<()> {
+        self.phone = self.lines.clone().map(|lines| Phone::new(ntfy, Arc::clone(&self.board), lines)).transpose()?;
+        Ok(())
     }
 
     /// Lets `syshold undo` pause the sandbox.
@@ -119,6 +128,7 @@ impl Desk {
         if let Some(notifier) = &self.notifier {
             notifier.tell(id);
         }
+        self.phone.iter().for_each(|phone| phone.tell(id));
     }
 
     /// Takes down a hold that needs no answer any more. An answer that was already on its way may still arrive.
@@ -159,7 +169,7 @@ impl Desk {
 impl Drop for Desk {
     fn drop(&mut self) {
         self.board.holds().clear();
-        (self.notifier, self.lines, self.relay) = (None, None, None);
+        (self.notifier, self.phone, self.lines, self.relay) = (None, None, None, None);
         if let Some(printer) = self.printer.take() {
             let _ = printer.join();
         }

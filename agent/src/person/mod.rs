@@ -6,6 +6,7 @@ mod desk;
 mod hold;
 mod line;
 mod notify;
+pub(crate) mod ntfy;
 #[doc(hidden)]
 #[deprecated = "internal to syshold"]
 pub mod prompt;

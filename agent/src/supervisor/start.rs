@@ -84,7 +84,7 @@ pub fn run_with(mut options: Options, extras: Extras) -> Result<u8> {
     policy.add_agent_arguments(options.profile.as_deref(), &mut options.command);
     let mismatch = Ready::mismatch(ebpf.as_ref());
     let ready: Ready = Ready::choose(ebpf, named, policy.settings().backend)?;
-    let on_hold: OnHold = on_hold(options.on_hold)?;
+    let on_hold: OnHold = on_hold(options.on_hold, policy.ntfy().is_some())?;
     let (places, environment) =
         (rings::flagged_places(&extras, &policy, &dirs)?, Environment::new(&policy, &extras.env)?);
     policy.create_caches();
@@ -115,12 +115,12 @@ pub fn run_with(mut options: Options, extras: Extras) -> Result<u8> {
     }))
 }
 
-fn on_hold(chosen: Option<OnHold>) -> Result<OnHold> {
+fn on_hold(chosen: Option<OnHold>, has_phone: bool) -> Result<OnHold> {
     match (chosen, person::has_terminal()) {
         (Some(OnHold::Prompt), false) => bail!("`--on-hold prompt` needs a terminal; use `wait` or `deny`"),
         (Some(chosen), _) => Ok(chosen),
         (None, true) => Ok(OnHold::Prompt),
-        (None, false) => Ok(OnHold::Deny),
+        (None, false) => Ok(if has_phone { OnHold::Wait } else { OnHold::Deny }),
     }
 }
 
@@ -174,8 +174,15 @@ impl Plan<'_> {
             environment.notice().iter().for_each(|notice| report::say(notice));
         }
         environment.notice().map_or(Ok(()), |message| log.append(Record::Note { message }))?;
-        for message in
-            warnings.into_iter().chain(chain.iter().flat_map(Chain::warning)).chain(panel.warnings().iter().cloned())
+        let exposed_topic = policy.ntfy().and_then(|ntfy| ntfy.file.as_ref()).filter(|file| floor.may_read(file));
+        let unsent = exposed_topic.map(Escaped::new).map(|file| {
+            format!("no hold goes to ntfy: the sandbox can read the topic in {file}, and could answer with it")
+        });
+        for message in warnings
+            .into_iter()
+            .chain(unsent)
+            .chain(chain.iter().flat_map(Chain::warning))
+            .chain(panel.warnings().iter().cloned())
         {
             report::say(&message);
             log.append(Record::Note { message })?;
@@ -187,6 +194,7 @@ impl Plan<'_> {
         let mut desk: Desk = Desk::open(dirs, &id, on_hold == OnHold::Prompt, on_answer)?;
         let budgets: Budgets = Budgets::new(&settings.limits, policy.agent_budget());
         desk.notify_with(settings.notify.clone());
+        policy.ntfy().filter(|_| exposed_topic.is_none()).map_or(Ok(()), |ntfy| desk.send_to(ntfy.clone()))?;
         desk.update(|status| {
             status.command = text::command_line(&options.command);
             status.workspace = Escaped::new(&root).to_string();

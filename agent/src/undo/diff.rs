@@ -40,9 +40,28 @@ struct Entry<'a> {
     now: State,
 }
 
+/// One path that differs. Its content is compared only if it is written.
+pub(crate) struct Changed<'a> {
+    /// Its name before and after.
+    pub names: [&'a Path; 2],
+    pub path: &'a Path,
+    /// Its first line says what happened. Notes on it are indented.
+    pub write: &'a dyn Fn(&mut dyn Write) -> Result<()>,
+}
+
 impl Comparison<'_> {
     /// Says whether anything changed. Git's own files are counted, and shown only if they are asked for.
     pub fn write(&self, out: &mut dyn Write, progress: &Progress) -> Result<bool> {
+        let mut shown = 0;
+        let in_git = self.each(progress, &mut |changed| (changed.write)(out).inspect(|()| shown += 1))?;
+        if in_git > 0 {
+            writeln!(out, "changed  {in_git} of git's own paths; `syshold diff .git` shows them")?;
+        }
+        Ok(shown + in_git > 0)
+    }
+
+    /// In the order of their paths. Returns the number of git's own.
+    pub fn each(&self, progress: &Progress, visit: &mut dyn FnMut(Changed<'_>) -> Result<()>) -> Result<usize> {
         self.timeline.check_selection(self.only)?;
         let store = Store::open(&self.timeline.dirs)?;
         let is_selected = |difference: &Difference<'_>| {
@@ -55,7 +74,7 @@ impl Comparison<'_> {
         let entries: Vec<Entry<'_>> =
             progress.over("comparing", differences.into_iter()).map(|difference| self.observe(difference)).collect();
 
-        let (mut finder, mut shown, mut in_git) = (Finder::default(), 0, 0);
+        let (mut finder, mut in_git) = (Finder::default(), 0);
         for entry in &entries {
             let states =
                 entry.difference.spans.map(|(first, last)| (&first.before, last.after.as_ref().unwrap_or(&entry.now)));
@@ -69,20 +88,17 @@ impl Comparison<'_> {
                 in_git += 1;
                 continue;
             }
-            shown += 1;
-            if is_renamed {
-                let [from, to] = [&entry.difference.from, &entry.difference.to]
-                    .map(|path| shorten(path, self.base, entry.now.is_directory()));
-                writeln!(out, "renamed  {from} to {to}")?;
-            }
-            if let Some((before, after)) = states {
-                self.write_change(entry, before, after, &store, out)?;
-            }
+            let names = [entry.difference.from.as_path(), &entry.difference.to];
+            let write = |out: &mut dyn Write| {
+                if is_renamed {
+                    let [from, to] = names.map(|path| shorten(path, self.base, entry.now.is_directory()));
+                    writeln!(out, "renamed  {from} to {to}")?;
+                }
+                states.map_or(Ok(()), |(before, after)| self.write_change(entry, before, after, &store, out))
+            };
+            visit(Changed { names, path: entry.difference.path(), write: &write })?;
         }
-        if in_git > 0 {
-            writeln!(out, "changed  {in_git} of git's own paths; `syshold diff .git` shows them")?;
-        }
-        Ok(shown + in_git > 0)
+        Ok(in_git)
     }
 
     fn observe<'a>(&self, difference: Difference<'a>) -> Entry<'a> {

@@ -43,7 +43,7 @@ pub use restore::Report;
 pub use summary::Summary;
 pub(crate) use {
     collect::collect_showing,
-    diff::Comparison,
+    diff::{Changed, Comparison},
     disk::has_writer,
     git::{Graph, History, Tips},
     plan::Scope,

@@ -25,7 +25,7 @@ pub struct Summary {
 }
 
 impl Timeline {
-    pub(super) fn summary(&self) -> Summary {
+    pub fn summary(&self) -> Summary {
         let (mut summary, mut finder) = (Summary::default(), Finder::default());
         self.differences(WHOLE_RUN).for_each(|difference| summary.count(&difference, &mut finder));
         let lost = self.histories.values().filter(|history| {

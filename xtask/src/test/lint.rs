@@ -17,6 +17,7 @@ use crate::{
 
 const PYTHON: &str = "/usr/bin/python3";
 const PYTHON_TOOLS: [&str; 2] = ["ruff==0.11.12", "mypy==1.15.0"];
+const WEB_TOOLS: [&str; 2] = ["@biomejs/biome@1.9.4", "typescript@5.8.3"];
 
 pub fn run() -> Result<()> {
     step("Checking format, licences, dependencies and scripts");
@@ -27,6 +28,7 @@ pub fn run() -> Result<()> {
         boundary::check_daemon_dependencies(),
         check_shell(&files),
         check_python(&files),
+        check_web(&files),
     ];
     let failures: Vec<_> = outcomes.into_iter().filter_map(Result::err).map(|error| format!("{error:#}")).collect();
     ensure!(failures.is_empty(), "{}", failures.join("\nxtask: "));
@@ -74,4 +76,22 @@ fn check_python(files: &[PathBuf]) -> Result<()> {
     let mut mypy = Command::new(PYTHON);
     mypy.args(["-m", "mypy", "--strict", "--no-error-summary", "--cache-dir"]).arg(target().join("mypy"));
     mypy.args(&scripts).env("PYTHONPATH", tools).run()
+}
+
+/// Biome lints scripts and styles, and TypeScript checks the types of the scripts that are shipped.
+fn check_web(files: &[PathBuf]) -> Result<()> {
+    host::install_node()?;
+    let tools =
+        cached(&WEB_TOOLS.join("-").replace(['@', '/'], ""), "Fetching Biome and TypeScript from npm", |into| {
+            Command::new("npm")
+                .args(["install", "--silent", "--no-audit", "--no-fund", "--prefix"])
+                .arg(into)
+                .args(WEB_TOOLS)
+                .run()
+        })?;
+    let tool = |name: &str| Command::new(tools.join("node_modules/.bin").join(name));
+    let ending = |ending: &'static str| files.iter().filter(move |file| file.extension() == Some(ending.as_ref()));
+    tool("biome").args(["lint", "--error-on-warnings"]).args(ending("js").chain(ending("css"))).run()?;
+    let shipped = ending("js").filter(|file| !file.starts_with(checkout().join("tests")));
+    tool("tsc").args(["--allowJs", "--checkJs", "--noEmit", "--strict", "--target", "es2022"]).args(shipped).run()
 }

@@ -31,7 +31,7 @@ use crate::{cargo::Profile, ebpf, host::step, package, vm::Guest};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Stage {
-    /// rustfmt, clippy, ShellCheck, Ruff, mypy, licences and the daemon's dependencies
+    /// rustfmt, clippy, ShellCheck, Ruff, mypy, Biome, TypeScript, licences and the daemon's dependencies
     Lint,
     /// `cargo xtask ebpf --check`
     Ebpf,

@@ -40,6 +40,10 @@ pub fn fetch(scope: &Scope, machines: &[Machine], packs: bool) -> Result<()> {
     if scope.has("cluster") && !scope.is_shortened() {
         supplies::cluster(&build)?;
     }
+    if scope.has("review") && !scope.is_shortened() {
+        host::install(&["chromium-headless-shell", "fonts-dejavu-core"])?;
+        supplies::review(&build)?;
+    }
     if scope.has("agents") && !scope.is_shortened() {
         supplies::agents()?.iter().try_for_each(|name| supplies::agent(&build, name).map(drop))?;
     }

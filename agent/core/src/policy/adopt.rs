@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result};
 
 use super::{
-    Policy,
+    Ntfy, Policy,
     document::{Document, VERSION},
     learn,
     merge::MAIN,
@@ -37,8 +37,7 @@ impl Policy {
     /// whether that is for writing. The error
     /// says why no rule in the user's policy would do.
     pub fn draft(&self, questions: &[Decision], unit: Option<(&Path, bool)>, dirs: &Dirs) -> Result<Draft, String> {
-        let named = dirs.config.join("policy.toml");
-        let file = named.canonicalize().unwrap_or(named);
+        let file = users_file(dirs);
         let mut text = String::new();
         for question in questions {
             self.check_last_word(&question.to_action(), &question.lineage, &file)?;
@@ -69,7 +68,17 @@ impl Policy {
     }
 }
 
+fn users_file(dirs: &Dirs) -> PathBuf {
+    let named = dirs.config.join("policy.toml");
+    named.canonicalize().unwrap_or(named)
+}
+
 impl Draft {
+    pub fn of_ntfy(Ntfy { server, topic, .. }: &Ntfy, dirs: &Dirs) -> Self {
+        let text = format!("\n[ntfy]\nserver = \"{server}\"\ntopic = \"{topic}\"\n");
+        Self { text, file: users_file(dirs), rules: Vec::new() }
+    }
+
     pub fn allows(&self, action: &Action, lineage: &Lineage) -> bool {
         let rules = self.rules.iter().map(|rule| Placed { rule: rule.clone(), place: String::new() }).collect();
         let layers = vec![Layer { name: MAIN, rules }];
@@ -100,6 +109,6 @@ impl Draft {
             let written: io::Result<()> = file.write_all(addition.as_bytes());
             Ok(written.inspect_err(|_| drop(file.set_len(before.len() as u64)))?)
         };
-        write().with_context(|| format!("cannot add a rule to {}", Escaped::new(&self.file)))
+        write().with_context(|| format!("cannot add to {}", Escaped::new(&self.file)))
     }
 }

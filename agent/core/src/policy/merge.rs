@@ -3,7 +3,7 @@
 use std::{borrow::Cow, mem::take};
 
 use super::{
-    Policy,
+    Ntfy, Policy,
     document::Document,
     layers::Layers,
     mirrors::Mirrors,
@@ -41,6 +41,7 @@ impl Policy {
             settings: Default::default(),
             budget: Default::default(),
             key_agents: Default::default(),
+            ntfy: None,
             places,
             warnings,
             earlier_files,
@@ -72,6 +73,9 @@ impl Policy {
 
     fn apply(&mut self, part: &mut Part) {
         let (places, is_built_in) = (places_of(part, &self.places), part.source.path().is_none());
+        if let Some(ntfy) = part.document.ntfy.take() {
+            self.ntfy = Some(Ntfy { file: part.source.path().map(Into::into), ..ntfy });
+        }
         let file = &mut part.document;
         self.settings.apply(file);
         self.budget.apply(file);

@@ -18,6 +18,7 @@ mod learn;
 mod login;
 mod merge;
 mod mirrors;
+mod ntfy;
 mod outside;
 mod pattern;
 mod requests;
@@ -44,6 +45,7 @@ pub use credential::{Credential, Source};
 pub use keys::KeyAgents;
 pub use layers::Sources;
 pub use learn::learn;
+pub use ntfy::Ntfy;
 pub use pattern::{resolve_existing, resolve_parent};
 pub use rules::Match;
 pub use settings::{Api, Judge, Limits, Settings};
@@ -74,6 +76,7 @@ pub struct Policy {
     settings: Settings,
     budget: AgentBudget,
     key_agents: KeyAgents,
+    ntfy: Option<Ntfy>,
     places: Places,
     warnings: Vec<String>,
     earlier_files: Vec<String>,

@@ -39,7 +39,7 @@ const RULE_KEYS: [&str; 19] = [
 ];
 
 /// Keys that a later file replaces as a whole. Other tables merge, and other lists add up.
-const REPLACED: [&str; 2] = ["judge", "notify"];
+const REPLACED: [&str; 3] = ["judge", "notify", "ntfy"];
 
 /// The lists that may also be written as a single string.
 const PATTERN_LISTS: [&str; 14] = [

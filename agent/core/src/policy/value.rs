@@ -117,7 +117,7 @@ pub fn fact(text: &str) -> Result<Facts> {
     })
 }
 
-fn url(text: &str) -> Result<String> {
+pub fn url(text: &str) -> Result<String> {
     let rest: Option<&str> = text.strip_prefix("https://").or_else(|| text.strip_prefix("http://"));
     ensure!(rest.is_some_and(|rest| !rest.is_empty()), "this is no URL; start it with `https://` or `http://`");
     Ok(text.to_owned())

@@ -1,7 +1,7 @@
 //! Commands that show and take back a sandbox's changes.
 
 mod revert;
-mod select;
+pub(super) mod select;
 
 use std::{
     env, fs,
