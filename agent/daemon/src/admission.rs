@@ -7,17 +7,21 @@ use std::{
     io,
     iter::successors,
     os::{
-        fd::AsRawFd,
+        fd::{AsFd, AsRawFd, OwnedFd, RawFd},
         unix::{ffi::OsStrExt, fs::MetadataExt},
     },
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use nix::sys::stat;
-use syshold_sys::{cgroup::cgroup2_mount, process::children};
+use nix::{sys::stat, unistd::Pid};
+use syshold_sys::{
+    cgroup::cgroup2_mount,
+    process::{self, children},
+    socket,
+};
 
-use super::cgroup::Cgroup;
+use super::cgroup::{Cgroup, members};
 
 /// The keeper, and perhaps a session leader, stand between a supervisor and its command.
 const GENERATIONS: usize = 3;
@@ -104,12 +108,23 @@ pub fn pid_namespace(link: &Path) -> Result<[u64; 2]> {
     Ok([stat::major(namespace.dev()) << 20 | stat::minor(namespace.dev()), namespace.ino()])
 }
 
+/// A process's id in each of its pid namespaces, ours first.
+fn ids(pid: u32) -> Vec<u32> {
+    let status = read_lossy(format!("/proc/{pid}/status").into()).unwrap_or_default();
+    field(&status, "NSpid").into_iter().flat_map(str::split_whitespace).flat_map(str::parse).collect()
+}
+
+/// A socket of the process in this sandbox that has this id in its own namespace. Its supervisor could trace it anyway.
+pub fn copy_socket(sandbox: &Cgroup, pid: u32, descriptor: RawFd) -> Option<OwnedFd> {
+    let ours = members(&sandbox.path).into_iter().find(|&member| ids(member).last() == Some(&pid))?;
+    let process = process::pidfd(Pid::from_raw(ours.cast_signed())).ok()?;
+    // Asked again, since the id may have passed to a stranger before it was pinned.
+    let copy = members(&sandbox.path).contains(&ours).then(|| process::copy_from(process.as_fd(), descriptor))?.ok()?;
+    socket::option(copy.as_fd(), nix::libc::SO_TYPE).is_ok().then_some(copy)
+}
+
 /// Our id for the descendant of the client that has this id in the client's pid namespace.
 fn translate(pid: u32, client: Client) -> Result<u32> {
-    let ids = |pid: u32| -> Vec<u32> {
-        let status = read_lossy(format!("/proc/{pid}/status").into()).unwrap_or_default();
-        field(&status, "NSpid").into_iter().flat_map(str::split_whitespace).flat_map(str::parse).collect()
-    };
     let depth = ids(client.pid).len();
     if depth <= 1 {
         return Ok(pid);

@@ -93,6 +93,10 @@ impl Cgroup {
     }
 }
 
+pub fn members(cgroup: &Path) -> Vec<u32> {
+    fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default().lines().flat_map(str::parse).collect()
+}
+
 pub fn subdirectories(directory: &Path) -> io::Result<Vec<PathBuf>> {
     let entries = fs::read_dir(directory)?.flatten();
     Ok(entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path()).collect())

@@ -1,9 +1,15 @@
 //! One supervisor, from its greeting to the end of its sandbox. Whatever goes wrong ends this connection and no other.
 
-use std::{convert::Infallible, io, rc::Rc, time::Duration};
+use std::{
+    convert::Infallible,
+    io,
+    os::fd::{AsFd, OwnedFd},
+    rc::Rc,
+    time::Duration,
+};
 
 use anyhow::{Result, bail, ensure};
-use syshold_sys::mark;
+use syshold_sys::{mark, socket};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader},
     net::UnixStream,
@@ -29,17 +35,21 @@ struct Connection {
     outbox: Rc<Outbox>,
     sandbox: Option<(u64, Cgroup)>,
     placement: Option<Placement>,
+    lent: Option<OwnedFd>,
 }
 
 pub async fn serve(shared: Rc<Shared>, mut stream: UnixStream, client: Client) {
     let outbox: Rc<Outbox> = Rc::default();
     let mut connection: Connection =
-        Connection { shared, client, outbox: Rc::clone(&outbox), sandbox: None, placement: None };
+        Connection { shared, client, outbox: Rc::clone(&outbox), sandbox: None, placement: None, lent: None };
     let (reader, mut writer) = stream.split();
     let outcome: Result<()> = tokio::select! {
         outcome = connection.obey(BufReader::new(reader)) => outcome,
         Err(_) = deliver(&outbox, &mut writer) => Ok(()),
     };
+    if let Some(lent) = connection.lent.take() {
+        let _ = socket::send_descriptor(writer.as_ref().as_fd(), &[0], lent.as_fd(), nix::libc::MSG_NOSIGNAL);
+    }
     connection.close().await;
     if let Err(error) = outcome {
         log::warn!("dropped process {} of user {}: {error:#}", client.pid, client.uid);
@@ -77,6 +87,10 @@ impl Connection {
         while let Some(order) = receive(&mut reader).await? {
             match (order, &self.sandbox) {
                 (Order::Start(start), None) => self.start(&start)?,
+                (Order::Borrow(loan), None) => {
+                    self.lent = self.shared.hub.borrow().lend(loan);
+                    break;
+                }
                 (Order::Answer(ticket, answer), Some((id, _))) => {
                     self.shared.hub.borrow_mut().answer(*id, ticket, answer)
                 }

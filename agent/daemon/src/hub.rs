@@ -2,6 +2,7 @@
 
 use std::{
     collections::{HashMap, HashSet},
+    os::fd::OwnedFd,
     path::PathBuf,
     rc::Rc,
     time::Duration,
@@ -18,6 +19,7 @@ use syshold_abi::{Btrfs, Directories, Filter, Hold, Kind, Pulse, RawVerdict, Rep
 use syshold_sys::bpf::Plain;
 
 use super::{
+    admission,
     cgroup::Cgroup,
     holds::Holds,
     hooks::{self, Hooks},
@@ -25,7 +27,7 @@ use super::{
     metrics::Counts,
     outbox::Outbox,
     placement::Placement,
-    wire::{self, Ending, Notice, Pass, Ticket},
+    wire::{self, Ending, Loan, Notice, Pass, Ticket},
 };
 
 /// With this many bytes unsent to a supervisor, its notes are dropped and counted. At twice that, its holds are refused.
@@ -168,6 +170,11 @@ impl Hub {
         if let Some(tenant) = self.tenants.get_mut(&sandbox) {
             tenant.holds.answer(ticket, answer, &mut self.hooks.tables, &tenant.cgroup);
         }
+    }
+
+    pub fn lend(&self, Loan { pass, pid, descriptor }: Loan) -> Option<OwnedFd> {
+        self.hooks.sandboxes.get(&pass.sandbox, 0).ok().filter(|Plain(sandbox)| sandbox.token == pass.token)?;
+        admission::copy_socket(&self.tenants.get(&pass.sandbox)?.cgroup, pid, descriptor)
     }
 
     pub fn park(&mut self, sandbox: u64, ticket: Ticket) {

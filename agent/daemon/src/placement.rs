@@ -11,6 +11,8 @@ use std::{
 use anyhow::{Context, Result};
 use syshold_sys::cgroup::{Limits, cgroup2_mount, set};
 
+use super::cgroup::members;
+
 const LEAF: &str = "syshold-supervisor";
 
 /// Dropping it, after the sandbox's cgroup has gone, moves the caller back.
@@ -66,10 +68,6 @@ impl Drop for Placement {
             let _ = fs::remove_dir(self.parent.join(LEAF));
         }
     }
-}
-
-fn members(cgroup: &Path) -> Vec<u32> {
-    fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default().lines().flat_map(str::parse).collect()
 }
 
 /// One that stays behind makes the next step fail.

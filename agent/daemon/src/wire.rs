@@ -6,7 +6,7 @@
 //! ```
 //!
 //! The daemon may send `Failed` in place of anything, and then closes. One connection has at most one sandbox, which
-//! dies when it closes.
+//! dies when it closes. One that has none may send `Borrow`, and gets one byte with a descriptor, or nothing.
 
 use anyhow::{Context, Result, bail, ensure};
 use bytemuck::{Pod, Zeroable, bytes_of};
@@ -78,6 +78,16 @@ impl From<&Report> for Ticket {
     }
 }
 
+/// Asks for a copy of a socket that a process of one's own sandbox has, where a container refuses `pidfd_getfd`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Loan {
+    pub pass: Pass,
+    /// As the supervisor knows it.
+    pub pid: u32,
+    pub descriptor: i32,
+}
+
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Ending {
@@ -93,6 +103,7 @@ pub enum Order {
     Answer(Ticket, RawVerdict),
     Park(Ticket),
     Kill,
+    Borrow(Loan),
 }
 
 /// From the daemon.
@@ -115,6 +126,7 @@ impl Order {
             Self::Answer(ticket, answer) => frame(into, 3, &[bytes_of(ticket), bytes_of(answer)]),
             Self::Park(ticket) => frame(into, 4, &[bytes_of(ticket)]),
             Self::Kill => frame(into, 5, &[]),
+            Self::Borrow(loan) => frame(into, 6, &[bytes_of(loan)]),
         }
     }
 
@@ -125,6 +137,7 @@ impl Order {
             3 => Self::Answer(take(&mut body)?, take(&mut body)?),
             4 => Self::Park(take(&mut body)?),
             5 => Self::Kill,
+            6 => Self::Borrow(take(&mut body)?),
             _ => bail!("a message of the unknown kind {tag}"),
         };
         ensure!(body.is_empty(), "a message that is too long for its kind");

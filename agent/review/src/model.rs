@@ -95,6 +95,7 @@ pub struct Event {
     pub label: &'static str,
     pub what: String,
     pub why: String,
+    /// What is to be typed is between backticks.
     pub mend: Option<String>,
     /// The step's number, and the page that has it.
     pub step: Option<(u32, usize)>,

@@ -3,7 +3,7 @@
 use std::{
     fs::File,
     io::{BufRead, BufReader, Read, Seek, SeekFrom},
-    os::unix::fs::FileExt,
+    os::unix::fs::{FileExt, MetadataExt},
     path::Path,
     time::SystemTime,
 };
@@ -38,8 +38,9 @@ pub struct Place {
 
 pub struct Index {
     file: File,
-    /// How far it has been read.
+    /// How far it has been read, and when it had last changed then.
     offset: u64,
+    modified: Option<SystemTime>,
     pub lines: usize,
     pub places: Vec<Place>,
     /// The numbers of the lines that cannot be read.
@@ -49,12 +50,17 @@ pub struct Index {
 impl Index {
     pub fn open(path: &Path) -> Result<Self> {
         let file = File::open(path).with_context(|| format!("cannot read the log {}", Escaped::new(path)))?;
-        Ok(Self { file, offset: 0, lines: 0, places: Vec::new(), damaged: Vec::new() })
+        Ok(Self { file, offset: 0, modified: None, lines: 0, places: Vec::new(), damaged: Vec::new() })
     }
 
-    /// Reads what has been added.
+    /// Reads what has been added, or all of it again if it has been edited.
     pub fn update(&mut self, path: &Path) -> Result<()> {
-        let is_growing = is_being_written(path)?;
+        let (is_growing, now) = (is_being_written(path)?, path.metadata()?);
+        let is_edited = now.len() <= self.offset && now.modified().ok() != self.modified;
+        if is_edited || now.ino() != self.file.metadata()?.ino() {
+            *self = Self::open(path)?;
+        }
+        self.modified = now.modified().ok();
         let (mut reader, mut line) = (BufReader::with_capacity(1 << 16, &self.file), Vec::new());
         reader.seek(SeekFrom::Start(self.offset))?;
         while (&mut reader).take(LINE_LIMIT).read_until(b'\n', &mut line)? > 0 && (!is_growing || line.ends_with(b"\n"))

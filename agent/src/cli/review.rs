@@ -74,7 +74,10 @@ fn review(dirs: Dirs, opens: bool) -> Result<()> {
     if opens && let Err(error) = open(&dirs, &address) {
         eprintln!("syshold: open that address yourself: {error:#}");
     }
-    syshold_review::serve(listener, &token, Arc::new(Records::new(dirs)))
+    let records = Arc::new(Records::new(dirs));
+    let early = Arc::clone(&records);
+    thread::spawn(move || early.prepare());
+    syshold_review::serve(listener, &token, records)
 }
 
 /// By a file that only the user can read and that leads there, since anybody can read a process's arguments.

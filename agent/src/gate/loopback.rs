@@ -6,14 +6,10 @@ use std::{
     os::fd::{BorrowedFd, OwnedFd, RawFd},
 };
 
-use nix::{
-    sys::{
-        socket::{getsockopt, setsockopt, sockopt::BindToDevice},
-        stat,
-    },
-    unistd::Pid,
+use nix::sys::{
+    socket::{getsockopt, setsockopt, sockopt::BindToDevice},
+    stat,
 };
-use syshold_sys::process;
 
 use crate::call::Actor;
 
@@ -26,10 +22,9 @@ pub fn pin(socket: BorrowedFd<'_>) -> bool {
     getsockopt(&socket, BindToDevice).is_ok_and(|device| device == LOOPBACK)
 }
 
-/// The caller's socket with this inode number.
-pub fn copy_socket(caller: Actor, inode: u64) -> Option<OwnedFd> {
-    let copy = process::copy_descriptor(Pid::from_raw(caller.pid.cast_signed()), find(caller.tid, inode)?);
-    copy.ok().filter(|copy| stat::fstat(copy).is_ok_and(|found| found.st_ino == inode))
+/// The caller's socket with this inode number, by a way to copy a process's descriptor.
+pub fn copy_socket(caller: Actor, inode: u64, copy: impl Fn(u32, RawFd) -> Option<OwnedFd>) -> Option<OwnedFd> {
+    copy(caller.pid, find(caller.tid, inode)?).filter(|copy| stat::fstat(copy).is_ok_and(|found| found.st_ino == inode))
 }
 
 pub fn has_socket(caller: Actor, inode: u64) -> bool {

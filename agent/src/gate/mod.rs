@@ -14,7 +14,7 @@ pub mod seccomp;
 mod stderr;
 
 use std::{
-    os::fd::{BorrowedFd, OwnedFd},
+    os::fd::{BorrowedFd, OwnedFd, RawFd},
     sync::Arc,
 };
 
@@ -26,6 +26,10 @@ pub use crate::released::gate::*;
 
 /// Where a gate sends its events, in order, from any thread. It never blocks for long.
 pub type Sink = Arc<dyn Fn(Event) + Send + Sync>;
+
+fn copy_descriptor(pid: u32, descriptor: RawFd) -> Option<OwnedFd> {
+    syshold_sys::process::copy_descriptor(nix::unistd::Pid::from_raw(pid.cast_signed()), descriptor).ok()
+}
 
 /// What a gate remembers of a sandbox's files. Any thread may use it, also after [`Gate::kill`].
 pub(crate) trait Tracker: Send + Sync {
@@ -74,6 +78,6 @@ pub trait Gate {
 
     /// The stderr of one of the sandbox's processes, where that is a socket and so cannot be opened anew.
     fn copy_stderr(&self, pid: u32) -> Option<OwnedFd> {
-        stderr::copy(pid)
+        copy_descriptor(pid, libc::STDERR_FILENO)
     }
 }

@@ -4,7 +4,7 @@ use std::{
     fs::{self, File, Metadata},
     io::{self, Write},
     os::{
-        fd::{AsRawFd, OwnedFd},
+        fd::AsRawFd,
         unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt},
     },
 };
@@ -17,7 +17,6 @@ use nix::{
     },
     unistd::Pid,
 };
-use syshold_sys::process;
 
 use super::{Gate, seccomp::Caller};
 use crate::call::Request;
@@ -25,10 +24,6 @@ use crate::call::Request;
 /// Writes a line there. It never blocks.
 pub fn tell_caller(gate: &dyn Gate, request: &Request, line: &str) {
     Captured::of_caller(gate, request).into_iter().for_each(|stderr| stderr.say(line));
-}
-
-pub fn copy(pid: u32) -> Option<OwnedFd> {
-    process::copy_descriptor(Pid::from_raw(pid.cast_signed()), libc::STDERR_FILENO).ok()
 }
 
 /// A pipe, a socket or a pty that the process itself could write to.

@@ -35,6 +35,11 @@ impl Records {
         Self { dirs, index: Mutex::default() }
     }
 
+    /// Indexes the latest run's log, which is the one that people open.
+    pub fn prepare(&self) -> Result<()> {
+        self.with_index(&Recorded::open(&self.dirs, audit::find(&self.dirs, None)?), |_| ())
+    }
+
     /// One run as a page that loads nothing, without the content of secret files.
     pub fn report(&self, id: &SandboxId) -> Result<String> {
         let run = Recorded::open(&self.dirs, id.clone());

@@ -7,7 +7,7 @@ use std::{
     fs,
     mem::offset_of,
     os::{
-        fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
+        fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
         unix::process::CommandExt,
     },
     panic,
@@ -105,7 +105,11 @@ pub fn pidfd(pid: Pid) -> Result<OwnedFd> {
 
 /// A copy of another process's descriptor.
 pub fn copy_descriptor(pid: Pid, descriptor: RawFd) -> Result<OwnedFd> {
-    let process = pidfd(pid)?;
+    copy_from(pidfd(pid)?.as_fd(), descriptor)
+}
+
+/// The same, from a pidfd.
+pub fn copy_from(process: BorrowedFd<'_>, descriptor: RawFd) -> Result<OwnedFd> {
     // SAFETY: the call takes no pointer.
     Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_getfd, process.as_raw_fd(), descriptor, 0) }).map(adopt)
 }

@@ -42,6 +42,17 @@ print(ours.makefile().read())";
 }
 
 #[test]
+fn a_listener_on_every_address_is_kept_to_loopback_with_no_question() {
+    let world = World::new();
+    world.write(
+        "serve.py",
+        "from socket import *\nprint(create_server(('', 8123)).getsockopt(SOL_SOCKET, SO_BINDTODEVICE, 16))",
+    );
+    assert_eq!(world.sh(&format!("{} python3 serve.py", run(""))).ok().stdout, "b'lo\\x00'\n");
+    assert_eq!(world.sh("python3 serve.py").ok().stdout, "b''\n");
+}
+
+#[test]
 fn a_callers_umask_binds_its_files_and_nobody_elses() {
     let world = World::new();
     let script = "(umask 077; : > shut; mkdir vault); (umask 0; : > open); : > usual";

@@ -141,3 +141,19 @@ fn the_report_loads_nothing_and_leaves_out_secret_files() {
         }
     }
 }
+
+#[test]
+fn what_was_allowed_is_shown_under_the_request_that_led_to_it() {
+    let world = World::new();
+    let script = r#"sh -c true
+        echo '{ "hook_event_name": "UserPromptSubmit", "prompt": "<b>tidy</b>" }' | syshold hook claude
+        sh -c 'rm notes.md; echo make > .envrc; curl -s api.test'"#;
+    world.run(&["--mode", "unsupervised", "--profile", "claude"], &format!("{script}; true")).ok();
+    world.sh("syshold report --output ../report.html").ok();
+    let report = world.read("../report.html");
+    let step =
+        report.split("<li id=").skip(1).find(|step| step.contains("rm notes.md") && step.contains("<blockquote>"));
+    for part in ["&#60;b&#62;tidy", ">only copy<", ">guarded file<", "connect api.test:80", "deleted  notes.md"] {
+        assert!(step.is_some_and(|step| step.contains(part)), "{part}: {report}");
+    }
+}

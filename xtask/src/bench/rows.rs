@@ -67,6 +67,9 @@ impl Row {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Gauge {
+    /// It needs Playwright and Chromium.
+    #[serde(default)]
+    pub browser: bool,
     pub id: String,
     pub title: String,
     pub goal: f64,

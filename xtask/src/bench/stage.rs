@@ -15,7 +15,10 @@ use nix::time::ClockId;
 use syshold_tests::{World, mocks::SPARE_HOST};
 
 use super::rows::{Backend, Contender, Gauge, Row};
-use crate::host::Run;
+use crate::{
+    cargo::Profile,
+    host::{self, Run},
+};
 
 /// Where the kit appears, since every sandbox may read under `/usr`.
 const KIT: &str = "/usr/local/src";
@@ -99,6 +102,12 @@ impl Stage {
             gauge.script
         ));
         command.env("RUN", format!("syshold run --quiet --backend {} --on-hold deny --", self.backend.name()));
+        if gauge.browser {
+            host::install(&["chromium-headless-shell", "fonts-dejavu-core"])?;
+            let place = self.world.root().join("browser");
+            self.world.bind_directory(&syshold_tests::supplies::review(&Profile::Debug.directory())?, &place);
+            command.env("NODE", place.join("conda/bin/node")).env("NODE_PATH", place.join("node/node_modules"));
+        }
         let output = self.world.inside(|| command.read())?;
         output.lines().last().and_then(|line| line.parse().ok()).context("it printed no figure")
     }

@@ -6,7 +6,7 @@ use std::{
     io::{BufReader, Read, Write},
     net::Shutdown,
     os::{
-        fd::{AsFd, BorrowedFd, OwnedFd},
+        fd::{AsFd, BorrowedFd, OwnedFd, RawFd},
         unix::{net::UnixStream, process::CommandExt},
     },
     path::PathBuf,
@@ -24,13 +24,14 @@ use nix::{
 use syshold_abi::{Finding, Identity, Query, RawVerdict, Rights, Ruling};
 use syshold_daemon::{
     DEFAULT_SOCKET,
-    wire::{self, Notice, Order, Pass, Start, Ticket},
+    wire::{self, Loan, Notice, Order, Pass, Start, Ticket},
 };
 use syshold_sys::bpf;
 
 use crate::{
     call::{Actor, CallId, Object, Permit, Verdict},
-    gate::{Tracker, loopback},
+    floor::container,
+    gate::{Tracker, copy_descriptor, loopback},
     sync::lock,
     text::Escaped,
 };
@@ -212,6 +213,17 @@ impl Link {
         self.ask(terminal, Query { adopt: 1, ..Query::zeroed() })
     }
 
+    /// Where a container does not let us take it, the daemon does.
+    pub fn copy_socket(&self, pid: u32, descriptor: RawFd) -> Option<OwnedFd> {
+        if container::can_copy_descriptors() {
+            return copy_descriptor(pid, descriptor);
+        }
+        let daemon = Daemon::greet(UnixStream::connect(socket_path()).ok()?).ok()?;
+        let stream = daemon.notices.stream.get_ref();
+        send(stream, &Order::Borrow(Loan { pass: self.pass, pid, descriptor })).ok()?;
+        syshold_sys::socket::receive_exact(stream.as_fd(), &mut [0]).ok()?
+    }
+
     fn ask(&self, file: BorrowedFd<'_>, query: Query) -> Option<Finding> {
         bpf::query(file, &Query { sandbox: self.pass.sandbox, token: self.pass.token, ..query })
     }
@@ -237,7 +249,8 @@ impl Tracker for Link {
     }
 
     fn pin_to_loopback(&self, caller: Actor, socket: u64) -> bool {
-        loopback::copy_socket(caller, socket).is_some_and(|socket| loopback::pin(socket.as_fd()))
+        loopback::copy_socket(caller, socket, |pid, descriptor| self.copy_socket(pid, descriptor))
+            .is_some_and(|socket| loopback::pin(socket.as_fd()))
     }
 }
 

@@ -8,7 +8,7 @@ mod reader;
 mod rings;
 
 use std::{
-    os::fd::{AsFd, BorrowedFd},
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
     sync::{
         Arc,
         mpsc::{self, Receiver},
@@ -130,6 +130,10 @@ impl Gate for EbpfGate {
             self.killer.kill_all();
             self.memory_kills = ending.recv_timeout(LAST_REPORTS).unwrap_or_default().memory_kills;
         }
+    }
+
+    fn copy_stderr(&self, pid: u32) -> Option<OwnedFd> {
+        self.link.copy_socket(pid, libc::STDERR_FILENO)
     }
 
     fn ran_out_of_memory(&self) -> bool {

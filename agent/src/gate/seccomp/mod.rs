@@ -70,7 +70,7 @@ use self::{
     syscall::{Return, Syscall},
     traps::Handlers,
 };
-use super::{Gate, Sink, Started, Tracker, loopback, stderr};
+use super::{Gate, Sink, Started, Tracker, copy_descriptor, loopback};
 pub use crate::released::start_seccomp as start;
 use crate::{
     call::{Actor, CallId, Event, Names, Verdict, Watch},
@@ -203,7 +203,8 @@ impl Tracker for Dispatcher {
     fn pin_to_loopback(&self, caller: Actor, socket: u64) -> bool {
         match self.handlers.broker() {
             Some(broker) => broker.stream(socket).is_some_and(|socket| loopback::pin(socket.file.as_fd())),
-            None => loopback::copy_socket(caller, socket).is_some_and(|socket| loopback::pin(socket.as_fd())),
+            None => loopback::copy_socket(caller, socket, copy_descriptor)
+                .is_some_and(|socket| loopback::pin(socket.as_fd())),
         }
     }
 }
@@ -248,7 +249,7 @@ impl Gate for Seccomp {
     fn copy_stderr(&self, pid: u32) -> Option<OwnedFd> {
         match self.dispatcher.handlers.broker() {
             Some(broker) => broker.copy_stderr(Caller(Pid::from_raw(pid.cast_signed()))),
-            None => stderr::copy(pid),
+            None => copy_descriptor(pid, libc::STDERR_FILENO),
         }
     }
 
