@@ -21,7 +21,7 @@ pub struct Options {
     /// Who decides what the policy holds
     #[arg(long, default_value = "auto")]
     pub mode: Mode,
-    /// What asking a person means [default: prompt on a terminal, otherwise deny]
+    /// What asking a person means [default: prompt on a terminal, else wait if the policy has ntfy, else deny]
     #[arg(long, value_name = "HOW")]
     pub on_hold: Option<OnHold>,
     /// What the command is meant to do, for the judge and the log

@@ -13,12 +13,14 @@ use super::{
     link::{Notices, Pending},
 };
 use crate::{
-    call::{Actor, Call, CallId, Event, Exec, ImageId, Load, Peer, Request, Watch},
+    call::{Actor, Call, CallId, Event, Exec, ImageId, Load, Object, Peer, Request, Watch},
     gate::Sink,
+    text::Escaped,
 };
 
 /// A call whose paths have changed this many times in a row, or that we cannot follow, is refused.
 const ATTEMPTS: u32 = 32;
+const MOST_NAMED: u64 = 10;
 
 pub struct Reader {
     finder: Finder,
@@ -29,11 +31,13 @@ pub struct Reader {
     scripts: HashMap<u32, Executable>,
     /// By thread.
     attempts: HashMap<u32, u32>,
+    /// How many calls were refused after that many attempts.
+    unfound: u64,
 }
 
 impl Reader {
     pub fn new(finder: Finder, watch: Watch, sink: Sink) -> Self {
-        Self { finder, watch, sink, lost: 0, scripts: HashMap::new(), attempts: HashMap::new() }
+        Self { finder, watch, sink, lost: 0, scripts: HashMap::new(), attempts: HashMap::new(), unfound: 0 }
     }
 
     /// Returns when the sandbox has ended, or with `None` when the daemon has.
@@ -92,13 +96,28 @@ impl Reader {
             Err(Settled::Routine(marks)) => RawVerdict { marks, ..allow(Ruling::empty()) },
             Err(Settled::SystemFile) => allow(Ruling::REPEAT),
             Err(Settled::Fails(errno)) => RawVerdict::refusal(errno as u16),
-            Err(Settled::Moved) if attempts >= ATTEMPTS => RawVerdict::refusal(Errno::EACCES as u16),
+            Err(Settled::Moved) if attempts >= ATTEMPTS => {
+                self.name_unfound(sighting);
+                RawVerdict::refusal(Errno::EACCES as u16)
+            }
             Err(Settled::Moved) => {
                 self.attempts.insert(report.tid, attempts + 1);
                 RawVerdict::default()
             }
         };
         self.finder.link.send(&Order::Answer(report.into(), answer));
+    }
+
+    fn name_unfound(&mut self, sighting: &Sighting<'_>) {
+        self.unfound += 1;
+        if self.unfound <= MOST_NAMED {
+            let path = sighting.path();
+            let cause = Object::at(&path, false).err().map_or("it keeps changing".into(), |error| error.to_string());
+            (self.sink)(Event::Note(format!(
+                "refused a call, since {} cannot be examined: {cause}",
+                Escaped::new(&path)
+            )));
+        }
     }
 
     fn raise(&self, report: &Report, call: Call) {
