@@ -3,7 +3,7 @@
 set -euo pipefail
 package=$1
 [ "$(cat /proc/sys/kernel/hostname)" = guest ] || { echo "this installs and removes things; run it in a guest" >&2; exit 2; }
-trap 'echo "line $LINENO failed: $BASH_COMMAND"; journalctl --no-pager -n 30 -u syshold' ERR
+trap '[ $? = 0 ] || { echo "this failed: $BASH_COMMAND"; journalctl --no-pager -n 30 -u syshold; }' EXIT
 
 export HOME=/scratch/home
 as_user() { setpriv --reuid 61001 --regid 61001 --clear-groups "$@"; }
@@ -21,6 +21,8 @@ echo "It installs, and the service starts"
 rm -f /usr/sbin/policy-rc.d
 # Under emulation, indexing every man page takes minutes.
 rm -f /var/lib/man-db/auto-update
+# And on a busy host, so can loading the hooks.
+install -D -m 644 <(printf '[Service]\nTimeoutStartSec=20min\n') /etc/systemd/system/syshold.service.d/patience.conf
 dpkg --install "$package"
 systemctl is-enabled syshold
 systemctl is-active syshold
