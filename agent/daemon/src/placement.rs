@@ -34,7 +34,7 @@ impl Placement {
             move_all(callers, &callers.join(LEAF));
         } else if needs_room {
             placement.parent.pop();
-            placement.limits = limits.lower_of(Limits::read_from(callers));
+            placement.limits = limits.lower_of(Limits::read_from(callers)?);
         }
         placement.delegate()?;
         Ok(placement)

@@ -64,7 +64,7 @@ fn find_parent(mut limits: Limits) -> Result<(PathBuf, Limits)> {
         if delegate(&cgroup, &limits.controllers()).is_ok() {
             return Ok((cgroup, limits));
         }
-        limits = limits.lower_of(Limits::read_from(&cgroup));
+        limits = limits.lower_of(Limits::read_from(&cgroup)?);
     }
     bail!(
         "cannot enforce [limits]: no cgroup that you may change offers the controllers `{}`; start syshold under \

@@ -36,13 +36,16 @@ impl Limits {
     }
 
     /// Those that a cgroup has itself.
-    pub fn read_from(cgroup: &Path) -> Self {
-        let numbers = |file: &str| -> Option<Vec<u64>> {
-            fs::read_to_string(cgroup.join(file)).ok()?.split_whitespace().map(|word| word.parse().ok()).collect()
+    pub fn read_from(cgroup: &Path) -> Result<Self> {
+        let limit = |controller: &str| {
+            let file = cgroup.join(format!("{controller}.max"));
+            read_limit(&file).with_context(|| format!("cannot read the limit in {}", file.display()))
         };
-        let first = |file: &str| numbers(file)?.first().copied();
-        let cpus = numbers("cpu.max").and_then(|max| Some(*max.first()? as f64 / *max.get(1)? as f64));
-        Self { memory: first("memory.max"), cpus, processes: first("pids.max") }
+        Ok(Self {
+            memory: limit("memory")?.map(|(bytes, _)| bytes),
+            cpus: limit("cpu")?.map(|(quota, period)| quota as f64 / period as f64),
+            processes: limit("pids")?.map(|(count, _)| count),
+        })
     }
 
     pub fn lower_of(self, other: Self) -> Self {
@@ -74,6 +77,19 @@ impl Limits {
             }
         }
         Ok(())
+    }
+}
+
+/// The amount in a `max` file, and the period that it is for, which is 1 unless the file names one.
+fn read_limit(file: &Path) -> Result<Option<(u64, u64)>> {
+    let text = match fs::read_to_string(file) {
+        // The controller is not enabled.
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        text => text?,
+    };
+    match text.trim_end().split_once(' ').unwrap_or((text.trim_end(), "1")) {
+        ("max", _) => Ok(None),
+        (amount, period) => Ok(Some((amount.parse()?, period.parse()?))),
     }
 }
 
@@ -111,8 +127,18 @@ mod tests {
             fs::write(cgroup.path().join(file), value).unwrap();
         }
         let policys = Limits { memory: Some(8192), cpus: None, processes: Some(7) };
-        let lower = policys.lower_of(Limits::read_from(cgroup.path()));
+        let lower = policys.lower_of(Limits::read_from(cgroup.path()).unwrap());
         assert_eq!(lower, Limits { memory: Some(4096), cpus: Some(0.5), processes: Some(7) });
+    }
+
+    #[test]
+    fn a_limit_that_cannot_be_read_is_not_taken_for_none() {
+        let cgroup = tempfile::tempdir().unwrap();
+        assert_eq!(Limits::read_from(cgroup.path()).unwrap(), Limits::default());
+        fs::write(cgroup.path().join("pids.max"), "").unwrap();
+        assert!(Limits::read_from(cgroup.path()).unwrap_err().to_string().ends_with("pids.max"));
+        fs::create_dir(cgroup.path().join("memory.max")).unwrap();
+        assert!(Limits::read_from(cgroup.path()).unwrap_err().to_string().ends_with("memory.max"));
     }
 
     #[test]
