@@ -9,9 +9,15 @@ pip() { /usr/bin/python3 -m pip --quiet --disable-pip-version-check --no-input "
 pip download --dest wheels --only-binary :all: cowsay==6.1 six==1.17.0 pip==25.1.1 setuptools==80.9.0 wheel==0.45.1
 pip install --root-user-action ignore --target python pre-commit==4.2.0 pipx==1.7.1 poetry==2.1.3 uv==0.7.9
 for tool in uv uvx; do ln -s "../python/bin/$tool" bin; done
+# The fetched modules come before the system's, which may be older.
 launcher() {
-    printf '#!%s\nimport os, runpy, site\nsite.addsitedir(os.environ["TOOLS"] + "/%s")\nrunpy.run_module("%s", run_name="__main__")\n' \
-        "$3" "$4" "$2" > "bin/$1"
+    cat > "bin/$1" << END
+#!$3
+import os, runpy, site, sys
+sys.path.insert(0, os.environ["TOOLS"] + "/$4")
+site.addsitedir(sys.path[0])
+runpy.run_module("$2", run_name="__main__")
+END
     chmod +x "bin/$1"
 }
 launcher pipx pipx /usr/bin/python3 python
