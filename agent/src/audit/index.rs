@@ -32,6 +32,7 @@ struct Head<'a> {
 #[derive(Clone, Copy)]
 pub struct Place {
     pub time: SystemTime,
+    pub line: usize,
     offset: u64,
     length: usize,
 }
@@ -67,8 +68,12 @@ impl Index {
         {
             self.lines += 1;
             let text = str::from_utf8(&line).unwrap_or_default().trim_start_matches('\u{feff}');
-            let place =
-                |time| Place { time, offset: self.offset + (line.len() - text.len()) as u64, length: text.len() };
+            let place = |time| Place {
+                time,
+                line: self.lines,
+                offset: self.offset + (line.len() - text.len()) as u64,
+                length: text.len(),
+            };
             match serde_json::from_str::<Head<'_>>(text).ok().filter(|head| head.v == VERSION) {
                 Some(head) if head.is_routine() => {}
                 head => match head.and_then(|head| humantime::parse_rfc3339(head.time).ok()) {

@@ -39,12 +39,14 @@ fn text_of(changed: &Changed<'_>) -> Result<String> {
     Ok(String::from_utf8(text)?)
 }
 
-/// A line for each change, as `syshold diff --names` prints it.
+/// A line for each change, as `syshold diff --names` prints it, and one for a failure.
 pub fn each_name(run: &Recorded<'_>, step: Option<u32>, mut visit: impl FnMut(String)) {
-    let visit =
+    let each =
         &mut |changed: Changed<'_>| text_of(&changed).map(|text| text.lines().for_each(|line| visit(line.into())));
-    // The timeline names the cause if there is nothing to compare.
-    let _ = compare(run, step, true, visit);
+    // If there is nothing to compare, the timeline names the cause.
+    if let (Ok(_), Err(error)) = (&run.undo, compare(run, step, true, each)) {
+        visit(format!("the changed files cannot be listed: {error:#}"));
+    }
 }
 
 pub fn names(run: &Recorded<'_>, step: u32) -> Few<String> {

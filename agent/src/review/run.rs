@@ -84,8 +84,12 @@ impl<'a> Recorded<'a> {
         let first = steps.number * size;
         let mut timeline = Timeline { records: index.lines, step_count: self.steps().len(), ..self.stock_of(index) };
         let (mut in_steps, mut in_attention) = (HashSet::new(), HashSet::new());
-        for (time, record) in index.places.iter().filter_map(|&place| Some((place.time, index.read(place)?))) {
-            let position = self.position_at(time);
+        for &place in &index.places {
+            let Some(record) = index.read(place) else {
+                timeline.problems.push(MOST_PROBLEMS, || damaged(place.line));
+                continue;
+            };
+            let position = self.position_at(place.time);
             match &record {
                 Record::End(end) => timeline.status = Some(end.status),
                 // It leads to the step that comes next.
@@ -119,7 +123,7 @@ impl<'a> Recorded<'a> {
     fn stock_of(&self, index: &Index) -> Timeline {
         let mut problems = Few::default();
         let mut note = |problem: String| problems.push(MOST_PROBLEMS, || problem);
-        index.damaged.iter().for_each(|line| note(format!("Line {line} of the log is damaged. The others are shown.")));
+        index.damaged.iter().for_each(|&line| note(damaged(line)));
         let changes = match &self.undo {
             Ok(undo) => {
                 undo.damaged.iter().for_each(|line| note(format!("Line {line} of the undo journal is damaged.")));
@@ -168,4 +172,8 @@ impl<'a> Recorded<'a> {
         self.entries()?.for_each(|(position, entry)| offer(show::line(&entry), self.link(position)));
         Ok(found)
     }
+}
+
+fn damaged(line: usize) -> String {
+    format!("Line {line} of the log is damaged. The others are shown.")
 }

@@ -99,12 +99,14 @@ fn a_sandbox_that_has_the_token_cannot_answer_its_own_hold() {
 fn a_run_is_shown_with_what_needs_attention_first_and_a_damaged_line_is_named() {
     let world = with_a_run();
     let (_server, address) = serve(&world);
-    world.sh("sed -i '3s/.*/{garbage/' ~/.local/state/syshold/latest/audit.jsonl").ok();
+    let damage = r#"sed -i -e '3s/.*/{garbage/' -e '$s/"status":/"status":[],"was":/'"#;
+    world.sh(&format!("{damage} ~/.local/state/syshold/latest/audit.jsonl")).ok();
     let (_, page) = fetch(&world, &format!("{address}runs/{}", latest(&world)));
     let (attention, steps) = page.split_once("<h2>Steps").unwrap();
     for part in ["Line 3 of the log is damaged", "secret read", "delete notes.md", "pre-commit", "--read "] {
         assert!(attention.contains(part), "{part}: {attention}");
     }
+    assert_eq!(attention.matches("of the log is damaged").count(), 2, "{attention}");
     let step = |command| steps.split("<li id=").find(|step| step.contains(command)).unwrap();
     assert!(step("sed -i").contains("changed  src/main.c") && step("rm notes.md").contains("no other copy"), "{steps}");
     let (_, changes) = fetch(&world, &format!("{address}runs/{}/changes", latest(&world)));
