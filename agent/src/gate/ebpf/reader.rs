@@ -117,6 +117,8 @@ impl Reader {
                 "refused a call, since {} cannot be examined: {cause}",
                 Escaped::new(&path)
             )));
+        } else if self.unfound.is_power_of_two() {
+            (self.sink)(Event::Note(format!("refused {} calls so far whose files cannot be examined", self.unfound)));
         }
     }
 
