@@ -6,7 +6,9 @@
 pub mod action;
 pub mod call;
 pub mod copies;
+pub mod descriptors;
 pub mod git_config;
+pub mod paths;
 pub mod policy;
 pub mod repository;
 pub mod state;

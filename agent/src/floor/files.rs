@@ -10,7 +10,7 @@ use std::{
     io::{self, IsTerminal},
     os::{
         fd::{AsFd, AsRawFd, BorrowedFd},
-        unix::{ffi::OsStrExt, fs::MetadataExt},
+        unix::fs::MetadataExt,
     },
     path::{Path, PathBuf},
     sync::{Mutex, OnceLock},
@@ -20,6 +20,7 @@ use anyhow::{Context, Result};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use syshold_core::{
     copies::SettingsFile,
+    paths::{is_within, open_resolved},
     policy::{resolve_existing, resolve_parent},
 };
 use syshold_sys::process;
@@ -81,17 +82,17 @@ impl Floor {
         let is_watched = beyond.is_some();
         let Beyond { outer, mut closed, settings, hidden } = beyond.unwrap_or_default();
         let roots = write.iter().map(PathBuf::as_path).chain(TERMINALS.map(Path::new));
-        let mut write: Vec<PathBuf> = roots.filter_map(resolve_existing).filter(|root| root.exists()).collect();
+        let mut write: Vec<PathBuf> =
+            roots.filter_map(resolve).filter_map(|(root, found)| found.and(Some(root))).collect();
         let (mut directories, mut names, mut missing) = (Vec::new(), Vec::new(), Vec::new());
         for root in read {
-            let Some(real) = resolve_existing(root) else { continue };
-            let found = real.metadata();
-            if found.as_ref().is_ok_and(fs::Metadata::is_dir) {
+            let Some((real, found)) = resolve(root) else { continue };
+            if found.as_ref().is_some_and(fs::Metadata::is_dir) {
                 directories.push(real);
             } else {
                 // An editor may put a file in the place of a link.
                 names.extend((real != *root).then(|| resolve_parent(root)).flatten().filter(|link| *link != real));
-                if found.is_ok() { &mut names } else { &mut missing }.push(real);
+                if found.is_some() { &mut names } else { &mut missing }.push(real);
             }
         }
         for stream in [io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()] {
@@ -262,10 +263,13 @@ impl Floor {
     }
 }
 
-/// As [`Path::starts_with`], for paths that are resolved. Each open of a seccomp sandbox asks this of many roots.
-pub(super) fn is_within(path: &Path, top: &Path) -> bool {
-    let (path, top) = (path.as_os_str().as_bytes(), top.as_os_str().as_bytes());
-    path.strip_prefix(top).is_some_and(|rest| matches!(rest.first(), None | Some(b'/')) || top == b"/")
+/// As [`resolve_existing`], with what is there. Most roots have no symlink in them and many do not exist, and then one
+/// lookup tells both.
+fn resolve(root: &Path) -> Option<(PathBuf, Option<fs::Metadata>)> {
+    match open_resolved(root) {
+        Some(handle) => Some((root.components().collect(), handle.and_then(|it| fs::File::from(it).metadata().ok()))),
+        None => resolve_existing(root).map(|real| (real.clone(), real.metadata().ok())),
+    }
 }
 
 fn shared_inodes(place: &Path) -> Vec<(u64, u64)> {

@@ -14,9 +14,10 @@ use landlock::{
     ABI, Access, AccessFs, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset, RulesetAttr, RulesetCreatedAttr,
     Scope,
 };
+use syshold_core::paths::is_within;
 use syshold_sys::process;
 
-use super::{container, files::is_within};
+use super::container;
 use crate::text::Escaped;
 
 /// Under ABI 1 no file can be renamed into another directory.

@@ -2,14 +2,11 @@
 
 use std::{
     ffi::OsString,
-    fs::{File, Metadata, OpenOptions},
+    fs::{File, Metadata},
     io,
     os::{
         fd::{AsRawFd, OwnedFd},
-        unix::{
-            fs::{FileTypeExt, OpenOptionsExt},
-            net::UnixDatagram,
-        },
+        unix::{fs::FileTypeExt, net::UnixDatagram},
     },
     path::{Path, PathBuf},
     sync::Arc,
@@ -17,6 +14,8 @@ use std::{
 
 use nix::fcntl::{self, AT_FDCWD, OFlag};
 use nix::sys::stat::Mode;
+
+use crate::descriptors;
 
 #[derive(Clone, Debug)]
 pub struct Object {
@@ -60,7 +59,7 @@ impl Object {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "not a regular file"));
         }
         // O_NONBLOCK: a lease on the file must not stall us either.
-        OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(self.pinned_path())
+        Ok(descriptors::reopen(&self.handle, OFlag::O_NONBLOCK)?.into())
     }
 
     /// Whether it is a socket that nobody listens on. A service notices nothing of this: a stream socket fails the

@@ -16,6 +16,7 @@ use super::{
 use crate::{
     copies::{Pointer, SettingsFile},
     git_config::Config,
+    paths::{is_within, tidy},
     state,
 };
 
@@ -227,10 +228,10 @@ impl Policy {
         let ancestors: Vec<&Path> = path.ancestors().collect();
         // A branch may be called `target`, and a workspace may lie in a cache. Neither is there to be thrown away.
         let candidates = (ancestors.into_iter().rev())
-            .filter(|ancestor| !self.places.workspace.starts_with(ancestor))
+            .filter(|ancestor| !is_within(&self.places.workspace, ancestor))
             .take_while(|ancestor| !ancestor.ends_with(".git"));
-        candidates
-            .filter(|ancestor| self.is_cache(ancestor) || self.files.disposable.lists(|glob| glob.matches(ancestor)))
+        let is_listed = |ancestor: &Path| self.files.disposable.lists(|glob| glob.matches(ancestor));
+        candidates.filter(move |ancestor| self.is_cache(ancestor) || is_listed(&tidy(ancestor)))
     }
 
     /// Whether one of [`Policy::disposable_ancestors`] needs no proof. The rest only have a built-in name.

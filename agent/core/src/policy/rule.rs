@@ -8,7 +8,10 @@ use super::{
     pattern::{Arguments, Command, Doubt, Glob, Host, List, Many, Method, PathGlob, Places, Ports, Reference, UrlPath},
     value::{Fact, Line},
 };
-use crate::action::{Action, Facts, Kind, Lineage, Ruling, Target, Tier};
+use crate::{
+    action::{Action, Facts, Kind, Lineage, Ruling, Target, Tier},
+    paths,
+};
 
 /// The actions that change a file.
 pub const CHANGES: [Kind; 5] = [Kind::Create, Kind::Overwrite, Kind::Delete, Kind::Rename, Kind::Chmod];
@@ -211,8 +214,8 @@ impl Rule {
     }
 
     fn matches_path(&self, target: &Target, doubt: Doubt) -> bool {
-        (self.path.as_ref())
-            .is_none_or(|list| target.path().is_some_and(|path| list.admits(doubt, |glob, _| glob.matches(path))))
+        let Some(globs) = &self.path else { return true };
+        target.path().map(paths::tidy).is_some_and(|path| globs.admits(doubt, |glob, _| glob.matches(&path)))
     }
 
     fn matches_http(&self, action: &Action, doubt: Doubt) -> bool {

@@ -105,13 +105,22 @@ impl Rules {
             .collect()
     }
 
-    /// The rules that could hold an action of this kind inside the floor: those that no later blanket rule overrides.
+    /// The rules that could hold an action of this kind inside the floor.
     pub fn holding(&self, kind: Kind) -> impl Iterator<Item = &Rule> {
+        self.holding_any([kind])
+    }
+
+    /// The same for several kinds, each rule once. A blanket rule overrides those before it, so the last come first.
+    pub fn holding_any<const N: usize>(&self, kinds: [Kind; N]) -> impl Iterator<Item = &Rule> {
         self.layers.iter().flat_map(move |layer| {
-            let is_blanket = |placed: &Placed| placed.rule.concerns(kind) && placed.rule.is_blanket();
-            let live: &[Placed] = &layer.rules[layer.rules.iter().rposition(is_blanket).unwrap_or(0)..];
-            let rules = live.iter().map(|placed| &placed.rule);
-            rules.filter(move |rule| rule.concerns(kind) && rule.holds() && !rule.is_about_outside())
+            let mut live = kinds.map(Some);
+            layer.rules().rev().filter(move |rule| {
+                let is_live = live.iter().flatten().any(|kind| rule.concerns(*kind));
+                if is_live && rule.is_blanket() {
+                    live = live.map(|kind| kind.filter(|kind| !rule.concerns(*kind)));
+                }
+                is_live && rule.holds() && !rule.is_about_outside()
+            })
         })
     }
 

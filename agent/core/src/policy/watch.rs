@@ -10,6 +10,7 @@ use super::{
 use crate::{
     action::{Facts, Kind},
     call::{Interpreter, Names, Pattern, Watch},
+    paths::{is_within, tidy},
 };
 
 /// The most patterns with a wildcard, and the most exact names, in one list. A gate's tables are small.
@@ -61,8 +62,9 @@ impl Policy {
     ///
     /// A glob such as `**/.envrc` could match below any directory, so that alone does not count.
     pub fn guards(&self, path: &Path) -> bool {
-        let is_inner: bool = !self.places.workspace.starts_with(path);
-        let rules = [Kind::Create, Kind::Overwrite, Kind::Chmod].into_iter().flat_map(|kind| self.rules.holding(kind));
+        let path = &*tidy(path);
+        let is_inner: bool = !is_within(&self.places.workspace, path);
+        let rules = self.rules.holding_any([Kind::Create, Kind::Overwrite, Kind::Chmod]);
         rules.filter_map(|rule| rule.path.as_ref()).any(|globs| {
             globs.admits(Doubt::Matches, |glob, _| glob.matches(path))
                 || is_inner && globs.included().any(|glob| glob.starts_under(path))
@@ -71,7 +73,7 @@ impl Policy {
 
     /// Whether a rule reaches into this directory even though it is disposable, by naming paths there or that fact.
     pub fn protects(&self, directory: &Path) -> bool {
-        let rules = CHANGES.into_iter().flat_map(|kind| self.rules.holding(kind));
+        let (directory, rules) = (&*tidy(directory), self.rules.holding_any(CHANGES));
         rules.filter(|rule| !rule.excluded().contains(Facts::DISPOSABLE)).any(|rule| match paths(rule) {
             Some(globs) => globs.included().any(|glob| glob.may_match_within(directory)),
             None => rule.required().contains(Facts::DISPOSABLE),
@@ -86,6 +88,7 @@ impl Policy {
 
     /// Whether creating unwatched names in this directory, and in those so created, is never held.
     pub fn is_open(&self, directory: &Path) -> bool {
+        let directory = &*tidy(directory);
         let is_clear = |globs: &List<PathGlob>| {
             let mut live = globs.included_after(|exception| exception.matches_all_within(directory));
             !live.any(|glob| glob.is_past_landmark(directory))

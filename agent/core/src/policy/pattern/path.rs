@@ -5,20 +5,19 @@ use std::{
     env,
     ffi::{OsStr, OsString},
     os::unix::ffi::OsStrExt,
-    path::{Component, Path, PathBuf},
+    path::{Path, PathBuf},
     str::FromStr,
     sync::{Arc, PoisonError, RwLock},
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use nix::{
-    errno::Errno,
-    fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2},
-};
 use serde::{Deserialize, Deserializer};
 
 use super::{Glob, glob::match_with_stars};
-use crate::policy::value;
+use crate::{
+    paths::{self, below, is_within},
+    policy::value,
+};
 
 /// What the paths in a policy are relative to.
 #[derive(Clone, Debug)]
@@ -35,13 +34,13 @@ pub struct Annexes(Arc<RwLock<Vec<PathBuf>>>);
 
 impl Annexes {
     pub fn add(&self, directory: PathBuf) {
-        self.0.write().unwrap_or_else(PoisonError::into_inner).push(directory);
+        self.0.write().unwrap_or_else(PoisonError::into_inner).push(directory.components().collect());
     }
 
     /// The annex's own name stays, since it may be a guarded one.
     fn strip<'a>(&self, path: &'a Path) -> Option<&'a Path> {
         let annexes = self.0.read().unwrap_or_else(PoisonError::into_inner);
-        path.strip_prefix(annexes.iter().find(|annex| path.starts_with(annex))?.parent()?).ok()
+        below(path, annexes.iter().find(|annex| is_within(path, annex))?.parent()?)
     }
 }
 
@@ -135,7 +134,8 @@ impl<'de> Deserialize<'de> for Root {
     }
 }
 
-/// A fixed prefix, then components with wildcards. It matches nothing until it is [bound](PathGlob::bind).
+/// A fixed prefix, then components with wildcards. It matches nothing until it is [bound](PathGlob::bind), and then
+/// only [tidy](paths) paths.
 #[derive(Clone, Debug)]
 pub struct PathGlob {
     root: Root,
@@ -158,7 +158,7 @@ impl PathGlob {
     /// Matches this absolute path and no other.
     pub fn exact(path: &Path) -> Self {
         let root: Root = Root { variable: None, base: Some(Base::Workspace(path.to_owned())), rest: PathBuf::new() };
-        Self { root, prefixes: vec![path.to_owned()], steps: Vec::new(), is_bare: false, annexes: None }
+        Self { root, prefixes: vec![paths::tidy(path).into_owned()], steps: Vec::new(), is_bare: false, annexes: None }
     }
 
     /// Fixes where the glob starts.
@@ -196,7 +196,7 @@ impl PathGlob {
     pub fn matches(&self, path: &Path) -> bool {
         // Most paths fail here, at a cost that does not grow with their depth.
         if let Some(Step::Name(last)) = self.steps.last()
-            && path.file_name().is_some_and(|name| !last.matches(name))
+            && paths::names(path).next_back().is_some_and(|name| !last.matches(name))
         {
             return false;
         }
@@ -210,7 +210,7 @@ impl PathGlob {
 
     /// Whether the fixed prefix is `path` or lies below it.
     pub fn starts_under(&self, path: &Path) -> bool {
-        self.prefixes.iter().any(|prefix| prefix.starts_with(path))
+        self.prefixes.iter().any(|prefix| is_within(prefix, path))
     }
 
     /// Whether it could match `directory` or anything below it.
@@ -249,10 +249,10 @@ impl PathGlob {
 
     /// The components of `path` after each prefix that it has.
     fn remainders<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = Vec<&'a OsStr>> {
-        let annexes = self.annexes.iter().filter(|_| !self.prefixes.iter().any(|prefix| path.starts_with(prefix)));
-        (self.prefixes.iter().filter_map(|prefix| path.strip_prefix(prefix).ok()))
+        let annexes = self.annexes.iter().filter(|_| !self.prefixes.iter().any(|prefix| is_within(path, prefix)));
+        (self.prefixes.iter().filter_map(|prefix| below(path, prefix)))
             .chain(annexes.filter_map(|annexes| annexes.strip(path)))
-            .map(|rest| rest.iter().collect())
+            .map(|rest| paths::names(rest).collect())
     }
 }
 
@@ -261,19 +261,9 @@ fn matches(steps: &[Step], names: &[&OsStr]) -> bool {
     match_with_stars(steps, names, |step| matches!(step, Step::AnyDepth), accepts)
 }
 
-/// Whether an absolute path is already resolved, as far as it exists.
-///
-/// The kernel says so in one call, where `canonicalize` makes one for each component, and a policy has hundreds of paths.
-fn is_resolved(path: &Path) -> bool {
-    let how: OpenHow = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
-    path.is_absolute()
-        && !path.components().any(|component| component == Component::ParentDir)
-        && matches!(openat2(AT_FDCWD, path, how), Ok(_) | Err(Errno::ENOENT))
-}
-
 /// Resolves the symlinks in as much of a path as exists.
 pub fn resolve_existing(path: &Path) -> Option<PathBuf> {
-    if is_resolved(path) {
+    if paths::open_resolved(path).is_some() {
         return Some(path.components().collect());
     }
     path.ancestors().find_map(|ancestor| {

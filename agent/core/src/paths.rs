@@ -1,0 +1,65 @@
+//! Quick work on paths. Those that are compared must be *tidy*: they have no `.` and no doubled slash.
+//!
+//! [`Path::starts_with`] and its like parse both paths each time, and one verdict asks of hundreds.
+
+use std::{
+    borrow::Cow,
+    ffi::OsStr,
+    os::{fd::OwnedFd, unix::ffi::OsStrExt},
+    path::{Component, Path},
+};
+
+use nix::{
+    errno::Errno,
+    fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2},
+};
+
+/// As [`Path::strip_prefix`].
+pub fn below<'a>(path: &'a Path, top: &Path) -> Option<&'a Path> {
+    let (path, top) = (path.as_os_str().as_bytes(), top.as_os_str().as_bytes());
+    match path.strip_prefix(top.strip_suffix(b"/").unwrap_or(top))? {
+        rest @ [] | [b'/', rest @ ..] => Some(OsStr::from_bytes(rest).as_ref()),
+        _ => None,
+    }
+}
+
+/// As [`Path::starts_with`].
+pub fn is_within(path: &Path, top: &Path) -> bool {
+    below(path, top).is_some()
+}
+
+/// The components, less the root.
+pub fn names(path: &Path) -> impl DoubleEndedIterator<Item = &OsStr> {
+    path.as_os_str().as_bytes().split(|&byte| byte == b'/').filter(|name| !name.is_empty()).map(OsStr::from_bytes)
+}
+
+pub fn tidy(path: &Path) -> Cow<'_, Path> {
+    let mut names = path.as_os_str().as_bytes().split(|&byte| byte == b'/').skip(1);
+    if names.any(|name| matches!(name, b"" | b".")) { Cow::Owned(path.components().collect()) } else { path.into() }
+}
+
+/// `Some` if an absolute path is already resolved as far as it exists, with a handle if all of it does.
+///
+/// The kernel says so in one call, where `canonicalize` makes one for each component, and a policy has hundreds of paths.
+pub fn open_resolved(path: &Path) -> Option<Option<OwnedFd>> {
+    let how = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
+    let is_plain = path.is_absolute() && !path.components().any(|component| component == Component::ParentDir);
+    match is_plain.then(|| openat2(AT_FDCWD, path, how))? {
+        Ok(handle) => Some(Some(handle)),
+        Err(errno) => (errno == Errno::ENOENT).then_some(None),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn once_tidy_paths_compare_as_the_standard_library_has_it() {
+        let paths = ["/", "/a", "/a/", "/ab", "/a/b", "/a//b", "/a/./b/.", "/a/b/c", "/a/.b", "/a/../b"].map(Path::new);
+        for (path, top) in paths.into_iter().flat_map(|path| paths.map(|top| (path, top))) {
+            assert_eq!(below(&tidy(path), &tidy(top)), path.strip_prefix(top).ok(), "{path:?} in {top:?}");
+            assert!(names(&tidy(path)).eq(path.iter().skip(1)));
+        }
+    }
+}
