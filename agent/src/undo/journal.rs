@@ -24,6 +24,8 @@ use crate::{
 pub const VERSION: u32 = 2;
 /// Disk space that is held beyond the last line, so that a run which fills the disk can still record its end.
 const RESERVE: u64 = 32 * 1024;
+/// Deferred lines are written once there are this many bytes of them, which the reserve has room for.
+const BATCH_SIZE: usize = 8 * 1024;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "lowercase")]
@@ -146,6 +148,8 @@ pub struct Writer {
     file: File,
     length: u64,
     reserved: u64,
+    /// Lines that go before the next that are written.
+    deferred: Vec<u8>,
 }
 
 impl Writer {
@@ -154,17 +158,27 @@ impl Writer {
         let file = (File::options().write(true).create_new(true).mode(0o600).open(&path))
             .and_then(|file| file.lock().map(|()| file))
             .with_context(|| format!("cannot make the undo journal {}", Escaped::new(&path)))?;
-        let mut writer = Self { file, length: 0, reserved: 0 };
+        let mut writer = Self { file, length: 0, reserved: 0, deferred: Vec::new() };
         writer.append(&[Line::Start { v: VERSION, agent_state, undoes }])?;
         Ok(writer)
     }
 
+    /// For lines that no call waits for. They are safe only after the next [`Self::append`].
+    pub(super) fn defer(&mut self, lines: &[Line]) -> Result<()> {
+        if self.deferred.len() >= BATCH_SIZE {
+            return self.append(lines);
+        }
+        self.deferred.append(&mut encode(lines)?);
+        Ok(())
+    }
+
     /// Writes all of the lines or none.
     pub(super) fn append(&mut self, lines: &[Line]) -> Result<()> {
-        let bytes = encode(lines)?;
+        let bytes = [&self.deferred[..], &encode(lines)?].concat();
         (self.file.write_all_at(&bytes, self.length))
             .inspect_err(|_| drop(self.file.set_len(self.length)))
             .context("cannot write the undo journal")?;
+        self.deferred.clear();
         self.length += bytes.len() as u64;
         if matches!(lines.last(), Some(Line::End)) {
             // Gives back the reserve.

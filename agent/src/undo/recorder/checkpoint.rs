@@ -98,6 +98,7 @@ impl Recording<'_> {
         drop(book);
         let mut review = Review { recording: self, occasion, budget: HASH_BUDGET };
         paths.iter().try_for_each(|path| review.visit(path))?;
+        lock(&self.recorder.book).journal.append(&[])?;
         Ok(paths.len())
     }
 
@@ -140,11 +141,11 @@ impl Review<'_> {
             Err(error) => book.warn(format!("cannot look at {}: {error:#}", Escaped::new(path))),
             Ok(((lines, Some(next)), _)) if lines.is_empty() && next.step == span.step => {}
             Ok(((lines, Some(next)), _)) => {
-                book.journal.append(&lines)?;
+                book.journal.defer(&lines)?;
                 book.put(path.to_owned(), next);
             }
             Ok(((lines, None), found)) => {
-                book.journal.append(&lines)?;
+                book.journal.defer(&lines)?;
                 book.close(path);
                 // It came into being after the boundary, from a call that was recorded before it.
                 if let Some(own) = found.filter(|found| self.occasion != Occasion::End && sight.is_own(found))

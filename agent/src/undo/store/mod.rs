@@ -17,7 +17,7 @@ use std::{
     io::{self, Read},
     os::unix::fs::{FileExt, OpenOptionsExt},
     path::{Path, PathBuf},
-    sync::{Mutex, PoisonError},
+    sync::Mutex,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -30,6 +30,7 @@ use super::{
 };
 use crate::{
     state::{Dirs, create_private},
+    sync,
     text::Escaped,
 };
 
@@ -52,15 +53,22 @@ pub struct Store {
     /// Holds the total size, so that nobody has to walk the store. A crash can leave it too high until a collection.
     /// A lock on the file keeps out other processes, but not other threads.
     usage: Mutex<File>,
+    /// Descriptors of the lock file that hold no lock now.
+    spare_locks: Mutex<Vec<File>>,
 }
 
 /// Released when dropped.
-pub struct Lock(File);
+pub struct Lock<'a> {
+    file: Option<File>,
+    /// Where the descriptor then goes.
+    spares: Option<&'a Mutex<Vec<File>>>,
+}
 
-impl Drop for Lock {
+impl Drop for Lock<'_> {
     fn drop(&mut self) {
         // Closing is not enough while a forked child still has the descriptor.
-        let _ = self.0.unlock();
+        let unlocked = self.file.take().filter(|file| file.unlock().is_ok());
+        self.spares.inspect(|spares| sync::lock(spares).extend(unlocked));
     }
 }
 
@@ -69,20 +77,22 @@ impl Store {
         let root = dirs.state.join("store/v2");
         ["objects", "recipes", "inodes"].iter().try_for_each(|name| create_private(&root.join(name)))?;
         let usage = Mutex::new(open_private(&root.join("usage"))?);
-        Ok(Self { usage, root, old_root: dirs.state.join("store/v1") })
+        Ok(Self { usage, root, old_root: dirs.state.join("store/v1"), spare_locks: Mutex::default() })
     }
 
     /// Keeps collections away, from the saving of content until a journal names it.
-    pub fn lock_shared(&self) -> Result<Lock> {
-        lock(&self.root, File::lock_shared)
+    pub fn lock_shared(&self) -> Result<Lock<'_>> {
+        let spare = sync::lock(&self.spare_locks).pop();
+        let file = spare.map_or_else(|| open_lock(&self.root), Ok)?;
+        lock(file, File::lock_shared, Some(&self.spare_locks))
     }
 
     /// Also waits for any supervisor that still writes version 1.
-    pub fn lock_exclusive(&self) -> Result<Vec<Lock>> {
+    pub fn lock_exclusive(&self) -> Result<Vec<Lock<'_>>> {
         [&self.root, &self.old_root]
             .into_iter()
             .filter(|root| root.exists())
-            .map(|root| lock(root, File::lock))
+            .map(|root| lock(open_lock(root)?, File::lock, None))
             .collect()
     }
 
@@ -125,7 +135,7 @@ impl Store {
     }
 
     /// Removes all but the `wanted` parts, half-made copies included. Gives the bytes freed and the bytes left.
-    pub fn sweep(&self, _exclusive: &[Lock], wanted: &HashSet<PathBuf>, progress: &Progress) -> Result<(u64, u64)> {
+    pub fn sweep(&self, _exclusive: &[Lock<'_>], wanted: &HashSet<PathBuf>, progress: &Progress) -> Result<(u64, u64)> {
         let places = ["objects", "recipes", "inodes"].map(|name| self.root.join(name));
         let mut parts = Vec::new();
         for place in places.into_iter().chain([self.old_root.join("objects")]).filter(|place| place.exists()) {
@@ -160,7 +170,7 @@ impl Store {
 
     /// Replaces the total size, unless `change` declines.
     fn account(&self, change: impl FnOnce(u64) -> Option<u64>) -> io::Result<Option<u64>> {
-        let usage = self.usage.lock().unwrap_or_else(PoisonError::into_inner);
+        let usage = sync::lock(&self.usage);
         usage.lock()?;
         let mut bytes = [0; 8];
         let outcome = usage.read_at(&mut bytes, 0).and_then(|length| {
@@ -192,10 +202,13 @@ pub fn is_disk_full(error: &anyhow::Error) -> bool {
     causes.any(|cause| matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded))
 }
 
-fn lock(root: &Path, how: fn(&File) -> io::Result<()>) -> Result<Lock> {
-    let file = open_private(&root.join("lock"))?;
+fn lock(file: File, how: fn(&File) -> io::Result<()>, spares: Option<&Mutex<Vec<File>>>) -> Result<Lock<'_>> {
     how(&file).context("cannot lock the undo store")?;
-    Ok(Lock(file))
+    Ok(Lock { file: Some(file), spares })
+}
+
+fn open_lock(root: &Path) -> Result<File> {
+    open_private(&root.join("lock"))
 }
 
 fn open_private(path: &Path) -> Result<File> {
