@@ -1,13 +1,14 @@
 //! The facts of files and names, as they are for one caller at one moment.
 
 use std::{
-    cell::{Cell, OnceCell},
+    cell::{Cell, OnceCell, RefCell},
     fs,
     os::{
         fd::AsFd,
         unix::fs::{FileExt, MetadataExt},
     },
     path::{Path, PathBuf},
+    rc::Rc,
 };
 
 use super::{IsOwn, bulk::Bulk, install, is_git, sites::Sites};
@@ -16,7 +17,7 @@ use crate::{
     call::{Marks, Object, Place, Shape},
     policy::Policy,
     undo,
-    workspace::Config,
+    workspace::{Blob, Config, Home},
 };
 
 /// What is about to get a name.
@@ -51,6 +52,8 @@ pub struct Inspector<'a> {
     installs: bool,
     /// The dependency whose install script the caller belongs to.
     package: OnceCell<Option<PathBuf>>,
+    /// The repository of the directory that was last asked about.
+    home: RefCell<Option<Rc<Home>>>,
 }
 
 impl<'a> Inspector<'a> {
@@ -63,7 +66,19 @@ impl<'a> Inspector<'a> {
         is_own: IsOwn<'a>,
     ) -> Self {
         let installs = lineage.programs().any(install::is_installer);
-        Self { policy, sites, lineage, history, bulk: Cell::new(bulk), is_own, installs, package: OnceCell::new() }
+        let (package, home) = Default::default();
+        Self { policy, sites, lineage, history, bulk: Cell::new(bulk), is_own, installs, package, home }
+    }
+
+    pub fn home_of(&self, path: &Path) -> Rc<Home> {
+        let mut last = self.home.borrow_mut();
+        last.take_if(|home| !home.is_for(path));
+        Rc::clone(last.get_or_insert_with(|| Rc::new(self.sites.workspace().home_of(path))))
+    }
+
+    /// Hashes a file as its repository would, and keeps nobody else waiting meanwhile.
+    pub fn blob(&self, file: &Object) -> Blob {
+        self.home_of(&file.path).blob(file)
     }
 
     pub fn is_git(&self) -> bool {
@@ -95,7 +110,8 @@ impl<'a> Inspector<'a> {
             facts = (facts - Facts::DISPOSABLE) | Facts::ALIAS;
         }
         if is_working_file(facts) {
-            facts |= self.sites.workspace().status(&file.path, is_dir);
+            let home = self.home_of(&file.path);
+            facts |= self.sites.workspace().status_in(&home, &file.path, is_dir);
         }
         facts
     }

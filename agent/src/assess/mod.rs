@@ -94,6 +94,10 @@ impl Assessor {
         self.sites.know_own_files(Box::new(is_own));
     }
 
+    pub(crate) fn note_that_gate_sees_listens(&self) {
+        lock(&self.network).gate_sees_listens = true;
+    }
+
     /// Somebody else has changed the workspace, and may have put guarded links back.
     pub(crate) fn look_again(&self) {
         self.sites.aliases().outdate();
@@ -192,7 +196,8 @@ impl Assessor {
     }
 
     pub(crate) fn is_among(&self, file: &Object, contents: &Contents, versions: &Versions) -> bool {
-        versions.has(contents, &self.sites.blob(file))
+        let home = self.sites.workspace().home_of(&file.path);
+        versions.has(contents, &home.blob(file))
     }
 
     /// The guarded file that this step has last taken from a path.

@@ -116,7 +116,7 @@ impl Originals {
 
     /// [`Facts::IN_GIT`] and [`REMADE`], as far as they are true of everything that the file stands for.
     fn worth(&self, inspector: &Inspector<'_>, file: &Object, facts: Facts) -> Facts {
-        let (heir, sites) = (self.heir(&file.path), inspector.sites);
+        let heir = self.heir(&file.path);
         // An own file that is own no longer has been edited from outside.
         let is_present_at_stake: bool = heir.as_ref().is_none_or(|heir| heir.own && !file.own);
         let mut originals: Vec<Original> = heir.unwrap_or_default().originals;
@@ -128,11 +128,11 @@ impl Originals {
         if carriers.flat_map(|heir| heir.originals).any(|directory| !directory.facts.contains(Facts::IGNORED)) {
             worth -= Facts::IGNORED;
         }
-        let has_copy = |blob: &Blob| sites.workspace().has_copy(&file.path, blob);
+        let has_copy = |blob: &Blob| inspector.home_of(&file.path).has_copy(blob);
         let mut is_copied: bool = originals.iter().all(|original| has_copy(&original.blob));
         // Edits that were then committed or stashed have superseded the original.
         if !is_copied && !is_present_at_stake && (facts.contains(Facts::TRACKED) || inspector.is_git()) {
-            is_copied = file.metadata.len() > 0 && has_copy(&sites.blob(file));
+            is_copied = file.metadata.len() > 0 && has_copy(&inspector.blob(file));
         }
         worth.set(Facts::IN_GIT, is_copied);
         worth
@@ -211,11 +211,11 @@ impl Original {
         if file.metadata.is_symlink() || inspector.is_build_product(file, &path) {
             // Where there is no repository, nobody writes an ignore file, and not everybody lists `__pycache__` in one.
             let is_output = inspector.policy.is_disposable(&path).is_some() && !facts.contains(Facts::TRACKED)
-                || inspector.sites.workspace().is_outside_repositories(&file.path);
+                || inspector.home_of(&file.path).is_outside_repositories();
             remade |= if is_output { REMADE } else { Facts::BUILD_PRODUCT };
         }
         let is_litter = remade == Facts::IGNORED && looks_like_litter(inspector, file);
-        Self { path, blob: inspector.sites.blob(file), facts: remade, is_litter }
+        Self { path, blob: inspector.blob(file), facts: remade, is_litter }
     }
 }
 

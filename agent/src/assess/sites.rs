@@ -9,6 +9,7 @@ use nix::{
     errno::Errno,
     fcntl::{self, OFlag, OpenHow, ResolveFlag},
 };
+use syshold_core::paths::is_within;
 
 use super::{
     aliases::{Aliases, holds_creation},
@@ -22,7 +23,7 @@ use crate::{
     policy::{Policy, resolve_existing},
     state::Dirs,
     sync::lock,
-    workspace::{Blob, Workspace},
+    workspace::Workspace,
 };
 
 pub struct Sites {
@@ -46,7 +47,7 @@ impl Sites {
         let as_reached = |path: &PathBuf| -> Vec<PathBuf> {
             let steps =
                 path.ancestors().filter_map(|step| Some((resolve_existing(step)?, path.strip_prefix(step).ok()?)));
-            steps.map(|(step, rest)| step.join(rest)).collect()
+            steps.map(|(step, rest)| step.iter().chain(rest).collect()).collect()
         };
         let mut private: Vec<PathBuf> = named.into_iter().flat_map(as_reached).collect();
         private.dedup();
@@ -78,18 +79,12 @@ impl Sites {
         lock(&self.workspace)
     }
 
-    /// Hashes a file as its repository would, and keeps nobody else waiting meanwhile.
-    pub fn blob(&self, file: &Object) -> Blob {
-        let hash = self.workspace().hasher(&file.path);
-        hash(file)
-    }
-
     /// The facts that depend only on where something is.
     pub fn of(&self, path: &Path, is_dir: bool) -> Facts {
         let mut facts: Facts = Facts::empty();
         facts.set(Facts::WORKSPACE, self.workspace().contains(path));
         facts.set(Facts::GIT_DIR, self.workspace().is_in_git_dir(path));
-        if facts.is_empty() && self.policy.temporary_roots().iter().any(|root| path.starts_with(root)) {
+        if facts.is_empty() && self.policy.temporary_roots().iter().any(|root| is_within(path, root)) {
             facts |= Facts::TEMPORARY;
         }
         if self.is_disposable(if is_dir { path } else { path.parent().unwrap_or(path) }) {
@@ -182,7 +177,7 @@ impl Sites {
     /// What may be routine in a directory, and in those that are then made in it.
     pub fn place(&self, directory: &Path, facts: Facts) -> Place {
         let is_wholly_writable = self.floor.widest(directory, true).is_some();
-        if !is_wholly_writable || self.private.iter().any(|private| private.starts_with(directory)) {
+        if !is_wholly_writable || self.private.iter().any(|private| is_within(private, directory)) {
             Place::empty()
         } else if self.is_exempt(directory, facts) {
             Place::all()
@@ -196,7 +191,7 @@ impl Sites {
     /// Everything here is known by path, so the way to the workspace and to what is closed must stay as it is.
     pub fn is_fixed(&self, path: &Path) -> bool {
         let mut fixed = self.private.iter().map(PathBuf::as_path).chain([self.root()]);
-        fixed.any(|fixed| fixed.starts_with(path)) || self.floor.holds_closed(path)
+        fixed.any(|fixed| is_within(fixed, path)) || self.floor.holds_closed(path)
     }
 
     /// The copies of settings files lie there, and are a root of their own.
@@ -204,9 +199,7 @@ impl Sites {
         let is_copy = |private: &Path| {
             self.floor.read_only_root(path).is_some_and(|root| root != private && root.starts_with(private))
         };
-        self.private
-            .iter()
-            .any(|private| path.starts_with(private) && (self.floor.may_write(path) || !is_copy(private)))
+        self.private.iter().any(|private| is_within(path, private) && (self.floor.may_write(path) || !is_copy(private)))
     }
 
     pub fn floor(&self) -> &Floor {

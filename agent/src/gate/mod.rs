@@ -45,6 +45,9 @@ pub(crate) trait Tracker: Send + Sync {
     /// Drops every mark and place. The sandbox's own files stay its own.
     fn forget(&self);
 
+    /// Whether a repeat of a TCP connect ends when anybody on this host listens on its port.
+    fn sees_listens(&self) -> bool;
+
     /// Lets only this host reach the caller's TCP socket with this inode number, and says whether that worked.
     fn pin_to_loopback(&self, caller: Actor, socket: u64) -> bool;
 }

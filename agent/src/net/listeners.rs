@@ -10,6 +10,7 @@ use std::{
     os::unix::ffi::OsStrExt,
 };
 
+use super::diagnosis::Diagnosis;
 use crate::call::Protocol;
 
 /// With this many sockets known, those that have closed are forgotten.
@@ -32,6 +33,7 @@ pub struct Sockets {
     settled: HashSet<u64>,
     /// Since the last pruning.
     recent: HashSet<u64>,
+    diagnosis: Option<Diagnosis>,
 }
 
 impl Sockets {
@@ -48,7 +50,21 @@ impl Sockets {
         self.recent.insert(inode);
     }
 
-    pub fn at_address(&self, protocol: Protocol, peer: SocketAddr) -> io::Result<Listener> {
+    pub fn at_address(&mut self, protocol: Protocol, peer: SocketAddr) -> io::Result<Listener> {
+        // Not every kernel has `sock_diag`.
+        let quickly = (protocol == Protocol::Tcp).then(|| self.diagnose(peer).ok()).flatten();
+        quickly.map_or_else(|| self.search_tables(protocol, peer), Ok)
+    }
+
+    fn diagnose(&mut self, peer: SocketAddr) -> io::Result<Listener> {
+        let mut diagnosis = self.diagnosis.take().map_or_else(Diagnosis::open, Ok)?;
+        let found = diagnosis.listeners(peer.port())?;
+        self.diagnosis = Some(diagnosis);
+        let takers = found.into_iter().filter(|&(ip, _)| (ip.is_ipv6() || peer.is_ipv4()) && takes(ip, peer.ip()));
+        Ok(takers.map(|(_, inode)| self.owner(Some(inode))).max().unwrap_or(Listener::None))
+    }
+
+    fn search_tables(&self, protocol: Protocol, peer: SocketAddr) -> io::Result<Listener> {
         let is_tcp: bool = protocol == Protocol::Tcp;
         let tables: [&str; 2] = if is_tcp { ["tcp", "tcp6"] } else { ["udp", "udp6"] };
         let mut listener: Listener = Listener::None;
@@ -67,8 +83,8 @@ impl Sockets {
                     break;
                 }
                 let local: SocketAddr = socket_address(local).ok_or_else(unreadable)?;
-                if local.port() == peer.port() && (local.ip().is_unspecified() || local.ip() == peer.ip()) {
-                    listener = listener.max(self.owner(inode));
+                if local.port() == peer.port() && takes(local.ip(), peer.ip()) {
+                    listener = listener.max(self.owner(number(inode)));
                 }
             }
         }
@@ -87,17 +103,20 @@ impl Sockets {
             let row: Vec<u8> = row?;
             let head: Vec<&[u8]> = fields(row.strip_suffix(ending.as_slice()).unwrap_or_default()).collect();
             if let [_, _, _, UNIX_LISTENING, _, _, inode] | [_, _, _, _, UNIX_DATAGRAM, _, inode] = head[..] {
-                listener = listener.max(self.owner(inode));
+                listener = listener.max(self.owner(number(inode)));
             }
         }
         Ok(listener)
     }
 
-    fn owner(&self, inode: &[u8]) -> Listener {
-        let is_own: bool =
-            number(inode).is_some_and(|inode| self.recent.contains(&inode) || self.settled.contains(&inode));
+    fn owner(&self, inode: Option<u64>) -> Listener {
+        let is_own: bool = inode.is_some_and(|inode| self.recent.contains(&inode) || self.settled.contains(&inode));
         if is_own { Listener::Own } else { Listener::Outside }
     }
+}
+
+fn takes(bound: IpAddr, peer: IpAddr) -> bool {
+    bound.to_canonical().is_unspecified() || bound.to_canonical() == peer
 }
 
 fn rows(table: &str) -> io::Result<impl Iterator<Item = io::Result<Vec<u8>>> + use<>> {
@@ -127,4 +146,37 @@ fn socket_address(field: &[u8]) -> Option<SocketAddr> {
 
 fn unreadable() -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, "a table in /proc/net has an unknown form")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpListener;
+
+    use nix::sys::stat::fstat;
+
+    use super::*;
+
+    #[test]
+    fn both_ways_of_asking_the_kernel_agree() {
+        let mut sockets = Sockets::default();
+        let reached = [
+            ("127.0.0.1", [true, false, false]),
+            ("0.0.0.0", [true, true, false]),
+            ("[::ffff:127.0.0.1]", [true, false, false]),
+            ("[::]", [true, true, true]),
+        ];
+        for ((bound, reached), owner) in
+            reached.into_iter().flat_map(|it| [(it, Listener::Outside), (it, Listener::Own)])
+        {
+            let server = TcpListener::bind(format!("{bound}:0")).unwrap();
+            if owner == Listener::Own {
+                sockets.adopt(fstat(&server).unwrap().st_ino);
+            }
+            for (peer, is_reached) in ["127.0.0.1", "127.0.0.2", "::1"].into_iter().zip(reached) {
+                let peer = SocketAddr::new(peer.parse().unwrap(), server.local_addr().unwrap().port());
+                let found = [sockets.diagnose(peer).unwrap(), sockets.search_tables(Protocol::Tcp, peer).unwrap()];
+                assert_eq!(found, [if is_reached { owner } else { Listener::None }; 2], "{bound} from {peer}");
+            }
+        }
+    }
 }

@@ -5,6 +5,7 @@
 
 mod address;
 mod answers;
+mod diagnosis;
 mod listeners;
 mod lookup;
 mod names;
@@ -64,6 +65,8 @@ pub struct Network {
     /// The opened hosts that have been refused a datagram.
     refused_quic: HashSet<Target>,
     refused_ports: HashSet<u16>,
+    /// The gate ends a repeat when anybody on this host listens on its port.
+    pub(crate) gate_sees_listens: bool,
 }
 
 /// Who makes a call, and what the sandbox has done before.
@@ -88,6 +91,7 @@ impl Network {
             notes: Vec::new(),
             refused_quic: HashSet::new(),
             refused_ports: HashSet::new(),
+            gate_sees_listens: false,
         }
     }
 
@@ -212,8 +216,9 @@ impl Network {
             Listener::Outside
         };
         if listener == Listener::Own {
-            // No repeat: the port may pass to a service outside.
-            return Ok(Route::Free(Permit { redirect, ..Permit::default() }));
+            // The port may pass to a service outside, and an address other than loopback to another host.
+            let repeat = self.gate_sees_listens && !is_udp && peer.ip().is_loopback();
+            return Ok(Route::Free(Permit { repeat, redirect, ..Permit::default() }));
         }
         let action: Action = self.name_from_hosts(peer, origin);
         match listener {

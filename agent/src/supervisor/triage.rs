@@ -83,6 +83,9 @@ impl Triage {
     /// Call it before the first case.
     pub fn attach(&self, tracker: Arc<dyn Tracker>) {
         let tracker = Arc::clone(self.lookout.tracker.get_or_init(|| tracker));
+        if tracker.sees_listens() {
+            self.lookout.assessor.note_that_gate_sees_listens();
+        }
         self.lookout.assessor.know_own_files(move |file| tracker.is_own(file));
     }
 

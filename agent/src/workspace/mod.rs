@@ -3,6 +3,7 @@
 //! Every file read here is untrusted, and doubt falls on the safe side: no copy, not ignored, not disposable.
 //! Nothing is read before a question needs it.
 
+mod home;
 mod ignores;
 mod index;
 mod layout;
@@ -16,6 +17,7 @@ use std::{
     env, fs,
     os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use anyhow::{Context, Result};
@@ -24,16 +26,20 @@ pub use objects::Blob;
 pub(crate) use objects::pack_index_lists;
 pub use syshold_core::git_config::{Config, Setting};
 use syshold_core::{
+    paths::{self, below, is_within, tidy},
     repository,
     untrusted::{self, Cached},
 };
 
 use crate::{action::Facts, call::Object, text::Escaped};
+pub(crate) use home::Home;
+use home::{Checkout, Found};
 use ignores::{Epoch, Ignores};
 use index::{FirstIndex, Index};
 use layout::Layout;
 pub(crate) use layout::{is_git_dir, objects_home};
 pub(crate) use objects::Format;
+use objects::Packs;
 pub use triggers::Triggers;
 
 /// How many repositories keep their index in memory.
@@ -60,15 +66,8 @@ pub struct Workspace {
 struct Repository {
     format: Cached<Format>,
     /// None if it is corrupt.
-    index: Cached<Option<Index>>,
-}
-
-/// Which repository a path is in.
-enum Home {
-    None,
-    /// There is a `.git`, but it leads to no repository that can be believed.
-    Doubtful,
-    In(Layout),
+    index: Cached<Option<Arc<Index>>>,
+    packs: Arc<Packs>,
 }
 
 impl Workspace {
@@ -120,7 +119,7 @@ impl Workspace {
     }
 
     fn root_of(&self, path: &Path) -> Option<&Path> {
-        [&self.root, &self.top].into_iter().chain(&self.annexes).map(PathBuf::as_path).find(|it| path.starts_with(it))
+        [&self.root, &self.top].into_iter().chain(&self.annexes).map(PathBuf::as_path).find(|it| is_within(path, it))
     }
 
     pub fn root(&self) -> &Path {
@@ -139,23 +138,28 @@ impl Workspace {
 
     /// Whether `path` is a git directory or inside one.
     pub fn is_in_git_dir(&self, path: &Path) -> bool {
-        self.layout.as_ref().is_some_and(|layout| path.starts_with(&layout.common_dir))
+        let path = &*tidy(path);
+        self.layout.as_ref().is_some_and(|layout| is_within(path, &layout.common_dir))
             || self.root_of(path).is_some_and(|root| {
                 let is_bare = root != self.root && root != self.top && is_git_dir(root);
-                is_bare || path.strip_prefix(root).is_ok_and(|relative| relative.iter().any(|name| name == ".git"))
+                is_bare || below(path, root).is_some_and(|rest| paths::names(rest).any(|name| name == ".git"))
             })
     }
 
     /// [`Facts::TRACKED`] and [`Facts::IGNORED`], for a path in the workspace.
     pub fn status(&mut self, path: &Path, is_dir: bool) -> Facts {
-        let (top, exclude): (PathBuf, Option<PathBuf>) = match self.home_of(directory_of(path)) {
-            Home::None => (self.root_of(path).unwrap_or(&self.root).to_owned(), None),
-            Home::Doubtful => return Facts::empty(),
-            Home::In(layout) => match self.index(&layout) {
-                None => return Facts::empty(),
-                Some(index) if index.lists(relative(path, &layout)) => return Facts::TRACKED,
-                Some(_) => (layout.top, Some(layout.common_dir.join("info/exclude"))),
-            },
+        let (path, home) = (tidy(path), self.home_of(path));
+        self.status_in(&home, &path, is_dir)
+    }
+
+    pub(crate) fn status_in(&mut self, home: &Home, path: &Path, is_dir: bool) -> Facts {
+        let (top, exclude): (PathBuf, Option<PathBuf>) = match &home.repository {
+            Found::None => (self.root_of(path).unwrap_or(&self.root).to_owned(), None),
+            Found::Doubtful | Found::In(Checkout { index: None, .. }) => return Facts::empty(),
+            Found::In(checkout @ Checkout { index: Some(index), .. }) if index.lists(checkout.relative(path)) => {
+                return Facts::TRACKED;
+            }
+            Found::In(Checkout { layout, .. }) => (layout.top.clone(), Some(layout.common_dir.join("info/exclude"))),
         };
         let is_ignored = self.ignores.matches(Epoch::Now, &top, exclude.as_deref(), path, is_dir);
         if is_ignored { Facts::IGNORED } else { Facts::empty() }
@@ -163,10 +167,10 @@ impl Workspace {
 
     /// Whether git ignored this path when the run began.
     pub(crate) fn was_ignored(&mut self, path: &Path, is_dir: bool) -> bool {
-        let (top, exclude) = match self.home_of(directory_of(path)) {
-            Home::None => (self.root_of(path).unwrap_or(&self.root).to_owned(), None),
-            Home::Doubtful => return false,
-            Home::In(layout) => (layout.top, Some(layout.common_dir.join("info/exclude"))),
+        let (top, exclude) = match self.layout_of(directory_of(path)) {
+            Found::None => (self.root_of(path).unwrap_or(&self.root).to_owned(), None),
+            Found::Doubtful => return false,
+            Found::In(layout) => (layout.top, Some(layout.common_dir.join("info/exclude"))),
         };
         self.ignores.matches(Epoch::Start, &top, exclude.as_deref(), path, is_dir)
     }
@@ -177,7 +181,7 @@ impl Workspace {
     }
 
     pub fn is_outside_repositories(&self, path: &Path) -> bool {
-        matches!(self.home_of(directory_of(path)), Home::None)
+        matches!(self.layout_of(directory_of(path)), Found::None)
     }
 
     /// Says that the sandbox is about to change an older file at this path, which may be part of a nested repository or
@@ -205,38 +209,31 @@ impl Workspace {
         if directory.ancestors().any(did_track) {
             return true;
         }
-        match self.home_of(directory) {
-            Home::None => false,
-            Home::Doubtful => true,
-            Home::In(layout) => {
-                self.index(&layout).is_none_or(|index| index.lists_within(relative(directory, &layout)))
+        match self.checkout_of(directory) {
+            Found::None => false,
+            Found::Doubtful => true,
+            Found::In(checkout) => {
+                checkout.index.as_ref().is_none_or(|it| it.lists_within(checkout.relative(directory)))
             }
         }
     }
 
     /// Names the present content of a file, for [`Self::has_copy`] to look up now or after it has changed.
     pub fn blob(&mut self, file: &Object) -> Blob {
-        self.hasher(&file.path)(file)
+        self.home_of(&file.path).blob(file)
     }
 
-    /// The slow part of [`Self::blob`] for a file at this path, which needs the workspace no longer.
-    pub(crate) fn hasher(&mut self, path: &Path) -> impl FnOnce(&Object) -> Blob + use<> {
-        let store = match self.home_of(directory_of(path)) {
-            Home::In(layout) => Some((self.format(&layout), layout.common_dir)),
-            Home::None | Home::Doubtful => None,
-        };
-        move |file| store.and_then(|(format, git_dir)| Blob::of(file, format, &git_dir).ok()).unwrap_or_default()
-    }
-
-    /// The index only claims what is stored, so the store itself is asked. With a corrupt index, git restores nothing.
     pub fn has_copy(&mut self, path: &Path, blob: &Blob) -> bool {
-        let Home::In(layout) = self.home_of(directory_of(path)) else { return false };
-        self.index(&layout).is_some() && blob.is_stored_in(&layout.common_dir)
+        self.home_of(path).has_copy(blob)
+    }
+
+    pub(crate) fn home_of(&mut self, path: &Path) -> Home {
+        Home { directory: directory_of(path).to_owned(), repository: self.checkout_of(directory_of(path)) }
     }
 
     /// The top of the working tree that holds a path, and the directory with its history.
     pub(crate) fn repository_of(&self, path: &Path) -> Option<(PathBuf, PathBuf)> {
-        let Home::In(layout) = self.home_of(directory_of(path)) else { return None };
+        let Found::In(layout) = self.layout_of(directory_of(path)) else { return None };
         Some((layout.top, layout.common_dir))
     }
 
@@ -246,12 +243,12 @@ impl Workspace {
     }
 
     /// Looked up each time, since a repository may be made or removed during the run.
-    fn home_of(&self, directory: &Path) -> Home {
+    fn layout_of(&self, directory: &Path) -> Found<Layout> {
         let root = self.root_of(directory).unwrap_or(&self.root);
-        match directory.ancestors().take_while(|top| top.starts_with(root)).find(|top| has_dot_git(top)) {
-            Some(top) => Layout::among(top, &self.annexes).map_or(Home::Doubtful, Home::In),
-            None if root == self.root && self.top != root => self.layout.clone().map_or(Home::Doubtful, Home::In),
-            None => Home::None,
+        match directory.ancestors().take_while(|top| is_within(top, root)).find(|top| has_dot_git(top)) {
+            Some(top) => Layout::among(top, &self.annexes).map_or(Found::Doubtful, Found::In),
+            None if root == self.root && self.top != root => self.layout.clone().map_or(Found::Doubtful, Found::In),
+            None => Found::None,
         }
     }
 
@@ -266,17 +263,22 @@ impl Workspace {
         format_of(layout, &mut repository(&mut self.repositories, layout).format)
     }
 
-    fn index(&mut self, layout: &Layout) -> Option<&Index> {
-        let path: PathBuf = layout.git_dir.join("index");
-        let Repository { format, index } = repository(&mut self.repositories, layout);
+    fn checkout_of(&mut self, directory: &Path) -> Found<Checkout> {
+        let layout = match self.layout_of(directory) {
+            Found::None => return Found::None,
+            Found::Doubtful => return Found::Doubtful,
+            Found::In(layout) => layout,
+        };
+        let Repository { format, index, packs } = repository(&mut self.repositories, &layout);
+        let (path, format) = (layout.git_dir.join("index"), format_of(&layout, format));
         let read = || {
             let complain = |error: &anyhow::Error| {
                 let path: Escaped<'_> = Escaped::new(&path);
                 self.notes.push(format!("cannot read {path}: {error}; files count as having no copy in git"));
             };
-            Index::read(&layout.git_dir, format_of(layout, format)).inspect_err(complain).ok()
+            Index::read(&layout.git_dir, format).inspect_err(complain).ok().map(Arc::new)
         };
-        index.get(&path, read).as_ref()
+        Found::In(Checkout { index: index.get(&path, read).clone(), packs: Arc::clone(packs), layout, format })
     }
 }
 
@@ -302,8 +304,4 @@ fn directory_of(path: &Path) -> &Path {
 
 fn has_dot_git(directory: &Path) -> bool {
     directory.join(".git").symlink_metadata().is_ok()
-}
-
-fn relative<'a>(path: &'a Path, layout: &Layout) -> &'a [u8] {
-    path.strip_prefix(&layout.top).unwrap_or(path).as_os_str().as_bytes()
 }

@@ -10,13 +10,14 @@ use std::{
         fs::{FileExt, MetadataExt},
     },
     path::{Path, PathBuf},
+    sync::Mutex,
 };
 
 use nix::fcntl;
 use sha2::Digest;
 
 use super::untrusted;
-use crate::call::Object;
+use crate::{call::Object, sync::lock};
 
 /// Hashing stalls every other verdict, so a larger file counts as having no copy.
 const HASH_LIMIT: u64 = 256 * 1024 * 1024;
@@ -29,6 +30,8 @@ const PACK_FILES_LIMIT: usize = 2048;
 const LFS_STORE: &str = "lfs/objects";
 const PACK_INDEX_MAGIC: &[u8; 8] = b"\xfftOc\0\0\0\x02";
 const FANOUT_START: u64 = PACK_INDEX_MAGIC.len() as u64;
+/// Reading so many names costs little more than reading one.
+const NAMES_AT_ONCE: u64 = 256;
 const NAMES_START: u64 = FANOUT_START + 256 * 4;
 
 /// The hash function of a repository.
@@ -97,7 +100,8 @@ impl Blob {
         } else if size > TEXT_LIMIT {
             return Ok(vec![format.blob_id(size, content)?]);
         }
-        let bytes: Vec<u8> = untrusted::read_all(content, TEXT_LIMIT)?;
+        let mut bytes = Vec::with_capacity(size as usize);
+        content.take(size).read_to_end(&mut bytes)?;
         let mut ids: Vec<Vec<u8>> = vec![format.blob_id(bytes.len() as u64, bytes.as_slice())?];
         if bytes.contains(&b'\r') && !bytes.contains(&0) {
             let lines = bytes.split_inclusive(|&byte| byte == b'\n');
@@ -117,8 +121,12 @@ impl Blob {
 
     /// Whether the repository, or one that it borrows objects from, has it.
     pub fn is_stored_in(&self, common_dir: &Path) -> bool {
+        self.is_among(common_dir, &Packs::default())
+    }
+
+    pub(super) fn is_among(&self, common_dir: &Path, packs: &Packs) -> bool {
         let objects: PathBuf = common_dir.join("objects");
-        let is_in = |store: &Path| self.ids.iter().any(|id| is_loose(store, id) || is_packed(store, id));
+        let is_in = |store: &Path| self.ids.iter().any(|id| is_loose(store, id) || packs.have(store, id));
         let is_large = |id: &String| common_dir.join(format!("{LFS_STORE}/{}/{}/{id}", &id[..2], &id[2..4])).is_file();
         is_in(&objects)
             || self.large.as_ref().is_some_and(is_large)
@@ -137,12 +145,22 @@ fn is_loose(objects: &Path, id: &[u8]) -> bool {
     fs::metadata(objects.join(&name[..2]).join(&name[2..])).is_ok_and(|file| file.is_file() && file.len() > 0)
 }
 
-fn is_packed(objects: &Path, id: &[u8]) -> bool {
-    let entries = fs::read_dir(objects.join("pack")).into_iter().flatten().take(PACK_FILES_LIMIT).flatten();
-    entries
-        .map(|entry| entry.path())
-        .filter(|path| path.extension() == Some("idx".as_ref()))
-        .any(|index| pack_index_lists(&index, id).unwrap_or(false) && index.with_extension("pack").is_file())
+/// Most of a checkout is in one pack, so the index of the one that had the last object is tried first.
+#[derive(Default)]
+pub struct Packs(Mutex<PathBuf>);
+
+impl Packs {
+    fn have(&self, objects: &Path, id: &[u8]) -> bool {
+        let has =
+            |index: &PathBuf| pack_index_lists(index, id).unwrap_or(false) && index.with_extension("pack").is_file();
+        let (directory, last) = (objects.join("pack"), lock(&self.0).clone());
+        if last.parent() == Some(&directory) && has(&last) {
+            return true;
+        }
+        let entries = fs::read_dir(directory).into_iter().flatten().take(PACK_FILES_LIMIT).flatten();
+        let mut indexes = entries.map(|entry| entry.path()).filter(|path| path.extension() == Some("idx".as_ref()));
+        indexes.find(has).map(|index| *lock(&self.0) = index).is_some()
+    }
 }
 
 /// A binary search in place, so that the cost does not depend on the size of the pack.
@@ -154,15 +172,17 @@ pub fn pack_index_lists(path: &Path, id: &[u8]) -> io::Result<bool> {
     // Entry n counts the names whose first byte is at most n.
     let count = |byte: u8| u64::from(u32::from_be_bytes(fanout.as_chunks().0[usize::from(byte)]));
     let (mut low, mut high): (u64, u64) = (id[0].checked_sub(1).map_or(0, count), count(id[0]));
-    let mut name: Vec<u8> = vec![0; id.len()];
-    while low < high {
+    let read = |first: u64, count: u64| {
+        let mut names = vec![0; count as usize * id.len()];
+        index.read_exact_at(&mut names, NAMES_START + first * id.len() as u64).map(|()| names)
+    };
+    while high.saturating_sub(low) > NAMES_AT_ONCE {
         let middle: u64 = low.midpoint(high);
-        index.read_exact_at(&mut name, NAMES_START + middle * id.len() as u64)?;
-        match name.as_slice().cmp(id) {
+        match read(middle, 1)?.as_slice().cmp(id) {
             Ordering::Less => low = middle + 1,
             Ordering::Equal => return Ok(true),
             Ordering::Greater => high = middle,
         }
     }
-    Ok(false)
+    Ok(read(low, high.saturating_sub(low))?.chunks(id.len()).any(|name| name == id))
 }

@@ -9,7 +9,7 @@ use std::{
 
 use syshold_core::git_config;
 
-use super::{Config, Home, Workspace, has_dot_git, layout};
+use super::{Config, Found, Workspace, has_dot_git, layout};
 
 /// The most entries of one directory, and the most settings in the environment, that are looked at.
 const LIST_LIMIT: usize = 256;
@@ -31,7 +31,7 @@ impl Workspace {
     /// The same for the working tree at `top`. If it has no repository yet, only the user's configuration counts.
     pub(crate) fn triggers_at(&self, top: &Path, home: &Path) -> Triggers {
         let (mut files, mut triggers) = (users_configs(home), Triggers::default());
-        if let Home::In(layout) = self.home_of(if top == self.top { &self.root } else { top }) {
+        if let Found::In(layout) = self.layout_of(if top == self.top { &self.root } else { top }) {
             files.extend([layout.common_dir.join("config"), layout.git_dir.join("config.worktree")]);
             triggers.hook_dirs.push(layout.common_dir.join("hooks"));
         }

@@ -4,7 +4,7 @@ use aya_ebpf::{
     macros::{btf_map, lsm},
     programs::LsmContext,
 };
-use syshold_abi::{Address, Kind, RawVerdict, Ruling, Text, Traits};
+use syshold_abi::{Address, Hold, Kind, Ruling, Text, Traits};
 
 use super::{
     pointer,
@@ -12,15 +12,27 @@ use super::{
 };
 use crate::{
     kernel::{
-        self, Cache, Inode, Message, Slot, Sock, SockAddr, Socket, Task,
+        self, Array, Cache, Inode, Message, Slot, Sock, SockAddr, Socket, Task,
         errno::{EACCES, EPERM},
     },
     sandbox::{Outcome, Sandbox, hook},
 };
 
+const PORTS: usize = 1 << 16;
+
+#[repr(C)]
+struct Repeat {
+    real: Address,
+    /// The serial of its hold, which began before the supervisor looked who listens there.
+    since: u64,
+}
+
 /// By image and by address with its protocol: where a connect that may be repeated really goes.
 #[btf_map]
-static PEERS: Cache<Keyed, Address, { 1 << 13 }> = Cache::new();
+static PEERS: Cache<Keyed, Repeat, { 1 << 13 }> = Cache::new();
+/// By port: a serial from when anybody on the host last listened there. Zero stands for a port that the kernel chose.
+#[btf_map]
+static LISTENS: Array<u64, PORTS> = Array::new();
 /// A sandbox, the inode number of one of its sockets, and the socket file which that one may reach.
 #[btf_map]
 static ADMITTED: Cache<[u64; 4], u64, { 1 << 12 }> = Cache::new();
@@ -92,19 +104,35 @@ fn reach(sandbox: &mut Sandbox, socket: Socket, to: &SockAddr) -> Outcome {
         if !socket.is_datagram() && !sock.is_closed() && routes::exists(sock, &address) {
             return Ok(());
         }
-        if let Some(real) = PEERS.get(&peer) {
-            return routes::add(sock, &address, real);
+        if let Some(repeat) = PEERS.get(&peer).filter(|repeat| last_listen(&repeat.real) < repeat.since) {
+            return routes::add(sock, &address, &repeat.real);
         }
     }
-    let answer: RawVerdict = sandbox.hold(Kind::CONNECT, |slot| describe(slot, socket, form, to))?.answer;
+    let Hold { answer, serial, .. } = sandbox.hold(Kind::CONNECT, |slot| describe(slot, socket, form, to))?;
     if is_unix {
         return Ok(());
     }
     let real: Address = if answer.ruling.contains(Ruling::REDIRECT) { answer.redirect } else { address };
     if answer.ruling.contains(Ruling::REPEAT) {
-        PEERS.insert(&peer, &real);
+        PEERS.insert(&peer, &Repeat { real, since: serial });
     }
     routes::add(sock, &address, &real)
+}
+
+#[inline(never)]
+fn last_listen(address: &Address) -> u64 {
+    let at = |port: u32| LISTENS.get(&port).map_or(u64::MAX, |time| *time);
+    at(0).max(at(address.port))
+}
+
+/// The sandbox that had this port to itself may have it no longer.
+#[inline(never)]
+fn note_listen(sock: Sock) {
+    if matches!(sock.family(), SockAddr::INET | SockAddr::INET6)
+        && let Some(time) = LISTENS.get(&sock.local_address().port)
+    {
+        *time = kernel::unique();
+    }
 }
 
 #[lsm(hook = "socket_bind")]
@@ -135,7 +163,11 @@ fn socket_listen(context: LsmContext) -> i32 {
         }
         Ok(())
     };
-    hook(inside, || ())
+    let status = hook(inside, || ());
+    if let Some(sock) = Socket(pointer(&context, 0)).sock() {
+        note_listen(sock);
+    }
+    status
 }
 
 #[inline(always)]

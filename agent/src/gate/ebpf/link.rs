@@ -248,6 +248,10 @@ impl Tracker for Link {
         self.ask(lock(&self.stream).as_fd(), Query { forget: 1, ..Query::zeroed() });
     }
 
+    fn sees_listens(&self) -> bool {
+        true
+    }
+
     fn pin_to_loopback(&self, caller: Actor, socket: u64) -> bool {
         loopback::copy_socket(caller, socket, |pid, descriptor| self.copy_socket(pid, descriptor))
             .is_some_and(|socket| loopback::pin(socket.as_fd()))

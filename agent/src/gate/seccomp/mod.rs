@@ -7,7 +7,8 @@
 //! | Module | Job |
 //! |---|---|
 //! | `traps` | which calls are trapped, and what answers each |
-//! | `pool`, `syscall`, `affinity` | the threads; one call from receipt to return; the CPU that it runs on |
+//! | `pool`, `leaders` | the threads; how many of them receive calls |
+//! | `syscall`, `affinity` | one call from receipt to return; the CPU that it runs on |
 //! | `requests` | the calls that wait for the supervisor |
 //! | `caller`, `resolve`, `node` | the caller's memory and descriptors; its paths; the files that they lead to |
 //! | `ledger`, `writers` | marks and places; the files that are open for writing |
@@ -26,6 +27,7 @@ mod devices;
 mod exec;
 mod fs_context;
 mod images;
+mod leaders;
 mod ledger;
 mod load;
 mod message;
@@ -198,6 +200,10 @@ impl Tracker for Dispatcher {
 
     fn forget(&self) {
         lock(&self.ledger).forget();
+    }
+
+    fn sees_listens(&self) -> bool {
+        false
     }
 
     fn pin_to_loopback(&self, caller: Actor, socket: u64) -> bool {
