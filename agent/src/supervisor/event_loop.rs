@@ -43,6 +43,7 @@ use crate::{
     net::Resolution,
     opened::Gates,
     person::{Answer, HoldId},
+    sync,
 };
 
 /// The gate comes first, so that the sandbox is dead before the rest is dropped.
@@ -64,6 +65,9 @@ pub struct Supervisor {
     pub refusals: Refusals,
     pub copies: Copies,
     pub workers: Workers,
+    /// Whether it stays awake for a moment after a call, since calls come in runs. Under eBPF a held call does, and the two
+    /// would compete.
+    pub polls: bool,
     /// Allowed connections whose name is being looked up.
     pub lookups: BTreeMap<CallId, (Case, Finding)>,
 }
@@ -71,14 +75,17 @@ pub struct Supervisor {
 impl Supervisor {
     pub fn supervise(&mut self, inbox: &Receiver<Message>) -> Result<Ending> {
         let (mut last_tick, mut next_tick) = (Instant::now(), Instant::now() + TICK);
+        let mut expects_call = false;
         loop {
             let message: Option<Message> = match inbox.try_recv() {
                 Ok(message) => Some(message),
                 Err(_) => {
                     self.reporter.flush_if_pressing()?;
-                    inbox.recv_timeout(TICK).ok()
+                    let soon = expects_call.then(|| sync::receive_soon(inbox)).flatten();
+                    soon.or_else(|| inbox.recv_timeout(TICK).ok())
                 }
             };
+            expects_call = self.polls && matches!(message, Some(Message::Gate(Event::Call(_))));
             self.follow_proxy()?;
             if let Some(ending) = message.map_or(Ok(None), |message| self.receive(message))? {
                 return Ok(ending);

@@ -219,6 +219,7 @@ impl Plan<'_> {
             limits: settings.limits.floor(),
         };
         let opener = trust.zip(chain).map(|(trust, chain)| Opener::new(trust, chain));
+        let polls = ready.backend() == Backend::Seccomp;
         let Started { gate, tracker, command } = ready.launch(launch, &watch, &policy::agent_names(), sink)?;
         let command = Arc::new(command);
         triage.attach(Arc::clone(&tracker));
@@ -247,6 +248,7 @@ impl Plan<'_> {
             refusals: Refusals::new(Instant::now()),
             copies,
             workers,
+            polls,
             lookups: Default::default(),
         })
     }

@@ -64,9 +64,19 @@ impl Listener {
 
     /// Copies a descriptor into the caller, which goes on waiting, and gives its number there.
     pub fn install(&self, id: u64, file: BorrowedFd<'_>, close_on_exec: bool) -> Result<RawFd> {
+        self.add_descriptor(id, file, close_on_exec, 0)
+    }
+
+    /// Ends the call with a copy of a descriptor. It is only for the benchmark's minimal gate, since the caller goes
+    /// on while our copy can still keep a lock held or a program busy.
+    pub fn finish_with(&self, id: u64, file: BorrowedFd<'_>, close_on_exec: bool) -> Result<()> {
+        self.add_descriptor(id, file, close_on_exec, libc::SECCOMP_ADDFD_FLAG_SEND as u32).map(drop)
+    }
+
+    fn add_descriptor(&self, id: u64, file: BorrowedFd<'_>, close_on_exec: bool, flags: u32) -> Result<RawFd> {
         let newfd_flags: u32 = if close_on_exec { libc::O_CLOEXEC as u32 } else { 0 };
         let srcfd: u32 = file.as_raw_fd().cast_unsigned();
-        let addition = libc::seccomp_notif_addfd { id, flags: 0, srcfd, newfd: 0, newfd_flags };
+        let addition = libc::seccomp_notif_addfd { id, flags, srcfd, newfd: 0, newfd_flags };
         self.request(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &addition)
     }
 
@@ -120,16 +130,27 @@ pub fn realtime_limit(tid: Pid, new: Option<[u64; 2]>) -> Result<[u64; 2]> {
     Ok(old)
 }
 
-/// A copy of a thread's descriptor. Before Linux 6.9 only a process's first thread can be named.
+/// A pidfd that names one thread, which takes Linux 6.9.
+pub fn open_thread(tid: Pid) -> Result<OwnedFd> {
+    // SAFETY: the call takes no pointer, and returns a new descriptor.
+    unsafe { adopt(libc::syscall(libc::SYS_pidfd_open, tid.as_raw(), libc::PIDFD_THREAD)) }
+}
+
+/// A copy of a descriptor of the thread that [`open_thread`] has named.
+pub fn copy_from(thread: BorrowedFd<'_>, descriptor: RawFd) -> Result<OwnedFd> {
+    // SAFETY: the call takes no pointer, and returns a new descriptor.
+    unsafe { adopt(libc::syscall(libc::SYS_pidfd_getfd, thread.as_raw_fd(), descriptor, 0)) }
+}
+
 pub fn copy_thread_descriptor(tid: Pid, descriptor: RawFd) -> Result<OwnedFd> {
-    let adopt = |made: c_long| {
-        // SAFETY: the kernel has just made this descriptor for us.
-        Errno::result(made).map(|made| unsafe { OwnedFd::from_raw_fd(made as RawFd) })
-    };
-    // SAFETY: the call takes no pointer.
-    let thread: OwnedFd = adopt(unsafe { libc::syscall(libc::SYS_pidfd_open, tid.as_raw(), libc::PIDFD_THREAD) })?;
-    // SAFETY: the call takes no pointer.
-    adopt(unsafe { libc::syscall(libc::SYS_pidfd_getfd, thread.as_raw_fd(), descriptor, 0) })
+    copy_from(open_thread(tid)?.as_fd(), descriptor)
+}
+
+/// # Safety
+/// Unless it is an error, the kernel has just made this descriptor for us.
+unsafe fn adopt(made: c_long) -> Result<OwnedFd> {
+    // SAFETY: the caller's promise.
+    Errno::result(made).map(|made| unsafe { OwnedFd::from_raw_fd(made as RawFd) })
 }
 
 /// Whether anybody has this file open for writing. `file` is open for reading, and must be closed at once.

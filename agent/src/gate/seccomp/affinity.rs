@@ -1,11 +1,11 @@
 //! Keeps the handing over of a descriptor on one CPU.
 //!
 //! A trapped call and its reply pass one CPU straight back and forth, but handing over a descriptor wakes each side the
-//! ordinary way. Where the scheduler then moves them to an idle CPU, waking that costs more than all the rest of an open.
-//! Pinning costs too, so now and then a hand-over goes without, and pinning resumes only once such a one is the slower.
+//! ordinary way. Where the scheduler then moves them to an idle CPU, waking that can cost more than all the rest of an open.
+//! On other hosts pinning costs more than it saves, so both ways are timed now and then, and the quicker is used.
 
 use std::{
-    cell::Cell,
+    cell::RefCell,
     time::{Duration, Instant},
 };
 
@@ -14,30 +14,47 @@ use nix::{
     unistd::Pid,
 };
 
-use super::caller::Caller;
-
-const PINNED_RUN: u32 = 15;
+/// Of so many hand-overs, the first are a trial of each way.
+const ROUND: usize = 512;
+const TRIAL: usize = 9;
 const THIS_THREAD: Pid = Pid::from_raw(0);
 
 thread_local! {
-    static PINNED_LEFT: Cell<u32> = const { Cell::new(0) };
-    /// The quickest of the last run of pinned hand-overs.
-    static PINNED_TIME: Cell<Duration> = const { Cell::new(Duration::ZERO) };
+    static TRIALS: RefCell<Trials> = RefCell::default();
+}
+
+#[derive(Default)]
+struct Trials {
+    turn: usize,
+    /// Unpinned, and pinned. Each is sorted once it is whole.
+    times: [[Duration; TRIAL]; 2],
+}
+
+impl Trials {
+    fn pins(&self) -> bool {
+        let [free, pinned] = self.times.map(|times| times[TRIAL / 2]);
+        if self.turn < 2 * TRIAL { self.turn >= TRIAL } else { pinned < free }
+    }
+
+    fn note(&mut self, time: Duration) {
+        if let Some(times) = self.times.get_mut(self.turn / TRIAL) {
+            times[self.turn % TRIAL] = time;
+            if self.turn % TRIAL == TRIAL - 1 {
+                times.sort();
+            }
+        }
+        self.turn = (self.turn + 1) % ROUND;
+    }
 }
 
 /// The caller must go on waiting until this returns, so that it never runs with its CPUs narrowed.
-pub fn on_one_cpu<T>(caller: Caller, hand_over: impl FnOnce() -> T) -> T {
-    let start: Instant = Instant::now();
-    let (Some(left), Ok(cpu)) = (PINNED_LEFT.get().checked_sub(1), sched::sched_getcpu()) else {
-        let outcome: T = hand_over();
-        PINNED_LEFT.set(if start.elapsed() > PINNED_TIME.get() { PINNED_RUN } else { 0 });
-        return outcome;
-    };
-    let pins: [Option<Pin>; 2] = [caller.0, THIS_THREAD].map(|thread| Pin::new(thread, cpu));
-    let outcome: T = hand_over();
+pub fn on_one_cpu<T>(caller: Pid, hand_over: impl FnOnce() -> T) -> T {
+    let start = Instant::now();
+    let cpu = TRIALS.with_borrow(Trials::pins).then(sched::sched_getcpu).and_then(Result::ok);
+    let pins = cpu.map(|cpu| [caller, THIS_THREAD].map(|thread| Pin::new(thread, cpu)));
+    let outcome = hand_over();
     drop(pins);
-    PINNED_LEFT.set(left);
-    PINNED_TIME.set(if left + 1 == PINNED_RUN { start.elapsed() } else { start.elapsed().min(PINNED_TIME.get()) });
+    TRIALS.with_borrow_mut(|trials| trials.note(start.elapsed()));
     outcome
 }
 
@@ -58,5 +75,24 @@ impl Pin {
 impl Drop for Pin {
     fn drop(&mut self) {
         let _ = sched::sched_setaffinity(self.thread, &self.before);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_way_with_the_lower_median_is_used_until_the_next_trial() {
+        let mut trials = Trials::default();
+        for (costs, expected) in [([10, 20], TRIAL), ([30, 20], ROUND - TRIAL)] {
+            let pinned = (0..ROUND).filter(|turn| {
+                let pins = trials.pins();
+                // One stall in each trial.
+                trials.note(Duration::from_micros(if turn % TRIAL == 0 { 5000 } else { costs[usize::from(pins)] }));
+                pins
+            });
+            assert_eq!(pinned.count(), expected);
+        }
     }
 }

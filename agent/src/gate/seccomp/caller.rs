@@ -4,12 +4,12 @@
 //! sandbox's, so a stale id never reaches an outsider.
 
 use std::{
-    cell::RefCell,
-    ffi::OsString,
-    fs::File,
-    io::{IoSlice, IoSliceMut, Read},
+    cell::{OnceCell, RefCell},
+    collections::VecDeque,
+    ffi::{CStr, OsString},
+    io::{IoSlice, IoSliceMut},
     os::{
-        fd::{OwnedFd, RawFd},
+        fd::{AsFd, OwnedFd, RawFd},
         unix::ffi::OsStringExt,
     },
 };
@@ -25,9 +25,11 @@ use nix::{
     },
     unistd::Pid,
 };
+use rustix::buffer::spare_capacity;
 use syshold_sys::{notify, process};
 
-use super::node::{HANDLE, errno_of};
+use super::node::HANDLE;
+use crate::floor::container;
 
 const PAGE: usize = 4096;
 /// Most strings are shorter, and are read with one small copy.
@@ -36,15 +38,25 @@ const FIRST_READ: usize = 256;
 #[derive(Clone, Copy, Debug)]
 pub struct Caller(pub Pid);
 
-/// A thread's directory in `/proc`. Most calls come from the thread that made the one before.
+/// A thread's directory in `/proc`. Most calls come from one of the last few threads.
 struct ProcEntry {
     tid: Pid,
     directory: OwnedFd,
     status: Option<OwnedFd>,
+    /// None inside where there can be none.
+    pidfd: OnceCell<Option<OwnedFd>>,
 }
 
+const ENTRIES: usize = 8;
+
 thread_local! {
-    static LATEST: RefCell<Option<ProcEntry>> = const { RefCell::new(None) };
+    /// The latest first.
+    static RECENT: RefCell<VecDeque<ProcEntry>> = RefCell::default();
+}
+
+/// For a thread of ours that is about to wait, of which there may be thousands.
+pub fn close_entries() {
+    RECENT.with_borrow_mut(VecDeque::clear);
 }
 
 impl Caller {
@@ -98,6 +110,16 @@ impl Caller {
         self.open(&format!("fd/{descriptor}"), OFlag::O_PATH).map_err(not_open)
     }
 
+    /// The same for a start of a lookup. It may be the caller's very descriptor, which is quicker to get.
+    pub fn start(self, descriptor: RawFd) -> Result<OwnedFd> {
+        let copy = |entry: &mut ProcEntry| {
+            let thread = entry.pidfd.get_or_init(|| notify::open_thread(self.0).ok());
+            thread.as_ref().map(|thread| notify::copy_from(thread.as_fd(), descriptor)).transpose()
+        };
+        let can_copy = descriptor != libc::AT_FDCWD && container::can_copy_descriptors();
+        can_copy.then(|| self.in_proc(copy).ok()?).flatten().map_or_else(|| self.handle(descriptor), Ok)
+    }
+
     pub fn stat(self, descriptor: RawFd) -> Result<FileStat> {
         let name = format!("fd/{descriptor}");
         self.in_proc(|entry| stat::fstatat(&entry.directory, &*name, AtFlags::empty())).map_err(not_open)
@@ -123,21 +145,23 @@ impl Caller {
     }
 
     fn in_proc<T>(self, look: impl Fn(&mut ProcEntry) -> Result<T>) -> Result<T> {
-        LATEST.with_borrow_mut(|latest| {
+        RECENT.with_borrow_mut(|recent| {
+            let known = recent.iter().position(|entry| entry.tid == self.0).and_then(|index| recent.remove(index));
             // An entry stays with the thread that it was opened for, and fails once another has its id.
-            if let Some(Ok(found)) = latest.as_mut().filter(|entry| entry.tid == self.0).map(&look) {
+            if let Some(Ok(found)) = known.map(|entry| look(recent.push_front_mut(entry))) {
                 return Ok(found);
             }
+            recent.retain(|entry| entry.tid != self.0);
+            recent.truncate(ENTRIES - 1);
             let directory: OwnedFd = fcntl::open(format!("/proc/{}", self.0).as_str(), HANDLE, Mode::empty())?;
-            look(latest.insert(ProcEntry { tid: self.0, directory, status: None }))
+            look(recent.push_front_mut(ProcEntry { tid: self.0, directory, status: None, pidfd: OnceCell::new() }))
         })
     }
 
     /// Up to `limit` bytes of one of the thread's files in `/proc`, which gives all that fits in one read.
     pub fn report(self, name: &str, limit: usize) -> Result<Vec<u8>> {
-        let mut bytes: Vec<u8> = vec![0; limit];
-        let length: usize = File::from(self.open(name, OFlag::O_RDONLY)?).read(&mut bytes).map_err(errno_of)?;
-        bytes.truncate(length);
+        let (file, mut bytes) = (self.open(name, OFlag::O_RDONLY)?, Vec::with_capacity(limit));
+        rustix::io::read(file, spare_capacity(&mut bytes)).map_err(errno)?;
         Ok(bytes)
     }
 
@@ -145,9 +169,8 @@ impl Caller {
         self.in_proc(|ProcEntry { directory, status, .. }| {
             let open = || fcntl::openat(directory, "status", OFlag::O_CLOEXEC, Mode::empty());
             let file: OwnedFd = status.take().map_or_else(open, Ok)?;
-            let mut text: Vec<u8> = vec![0; 4 * PAGE];
-            let length: usize = uio::pread(status.insert(file), &mut text, 0)?;
-            text.truncate(length);
+            let mut text = Vec::with_capacity(4 * PAGE);
+            rustix::io::pread(status.insert(file), spare_capacity(&mut text), 0).map_err(errno)?;
             Ok(Status(text))
         })
     }
@@ -166,12 +189,53 @@ impl Caller {
     }
 }
 
+fn errno(error: rustix::io::Errno) -> Errno {
+    Errno::from_raw(error.raw_os_error())
+}
+
 fn not_open(errno: Errno) -> Errno {
     if errno == Errno::ENOENT { Errno::EBADF } else { errno }
 }
 
 fn whole(wanted: usize, copied: Result<usize>) -> Result<()> {
     if copied? == wanted { Ok(()) } else { Err(Errno::EFAULT) }
+}
+
+/// Reads many small things that lie together, as a program's arguments do, with one copy for each page.
+pub struct Pages {
+    caller: Caller,
+    start: Option<u64>,
+    bytes: Vec<u8>,
+}
+
+impl Pages {
+    pub fn new(caller: Caller) -> Self {
+        Self { caller, start: None, bytes: vec![0; PAGE] }
+    }
+
+    /// From an address to the end of its page.
+    fn rest(&mut self, address: u64) -> Result<&[u8]> {
+        let offset = address % PAGE as u64;
+        if self.start.take() != Some(address - offset) {
+            self.caller.read(address - offset, &mut self.bytes)?;
+        }
+        self.start = Some(address - offset);
+        Ok(&self.bytes[offset as usize..])
+    }
+
+    pub fn word(&mut self, address: u64) -> Result<u64> {
+        let caller = self.caller;
+        self.rest(address)?.first_chunk().map_or_else(|| caller.value(address), |word| Ok(u64::from_ne_bytes(*word)))
+    }
+
+    /// As [`Caller::string`].
+    pub fn string(&mut self, address: u64, limit: usize) -> Result<Vec<u8>> {
+        let caller = self.caller;
+        match CStr::from_bytes_until_nul(self.rest(address)?).map(CStr::to_bytes) {
+            Ok(text) => Ok(text[..text.len().min(limit)].to_vec()),
+            Err(_) => caller.string(address, limit),
+        }
+    }
 }
 
 pub struct Kin {

@@ -24,7 +24,7 @@ use syshold_abi::{routine, steps::Driver};
 use syshold_sys::notify;
 
 use super::{
-    caller::Caller,
+    caller::{Caller, Pages},
     images::{Image, Reader, Table, image_of},
     ledger::Identity,
     lock,
@@ -84,7 +84,8 @@ impl Images {
     pub fn identify(&self, syscall: &mut Syscall<'_>) -> Result<(), Stop> {
         let id: ImageId = image_of(syscall.caller().0)?;
         self.enter(syscall, id);
-        let Some(image) = lock(&self.known).get(id).cloned() else { return Ok(()) };
+        let is_unsettled = |image: &&mut Image| image.before.is_some() || image.attempt.is_some();
+        let Some(image) = lock(&self.known).get(id).filter(is_unsettled).cloned() else { return Ok(()) };
         if let Some(before) = &image.before
             && *before == Fingerprint::of(syscall.caller())?
         {
@@ -198,10 +199,9 @@ fn observe(syscall: &Syscall<'_>, Attempt { exec, program, .. }: &Attempt) -> ni
 }
 
 fn arguments(syscall: &Syscall<'_>, array: u64) -> nix::Result<(Vec<OsString>, bool)> {
-    let pointers =
-        (0..).map(|index: u64| if array == 0 { Ok(0) } else { syscall.caller().value(array.wrapping_add(8 * index)) });
-    let words =
-        pointers.take_while(|pointer| *pointer != Ok(0)).map(|word| syscall.caller().string(word?, Exec::ARGV_LIMIT));
+    let [mut list, mut texts] = [syscall.caller(); 2].map(Pages::new);
+    let pointers = (0..).map(|index: u64| if array == 0 { Ok(0) } else { list.word(array.wrapping_add(8 * index)) });
+    let words = pointers.take_while(|pointer| *pointer != Ok(0)).map(|word| texts.string(word?, Exec::ARGV_LIMIT));
     let (argv, is_cut): (Vec<OsString>, bool) = cut(words)?;
     // The kernel gives a program with no arguments an empty one.
     Ok((if argv.is_empty() { vec![OsString::new()] } else { argv }, is_cut))

@@ -21,9 +21,10 @@ use syshold_abi::{
     Class,
     routine::{self, Reading},
 };
+use syshold_core::descriptors;
 
 use super::{
-    node::{self, Found, Node, errno_of},
+    node::{Found, Node, errno_of},
     resolve::Route,
     syscall::{Stop, Syscall},
 };
@@ -130,7 +131,7 @@ pub fn sealed_copy(bytes: &[u8], original: &Metadata, flags: OFlag) -> io::Resul
     let seals: SealFlag =
         SealFlag::F_SEAL_WRITE | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_SEAL;
     fcntl::fcntl(&copy, FcntlArg::F_ADD_SEALS(seals))?;
-    let reading: OwnedFd = node::reopen(&copy, flags & OFlag::O_NONBLOCK)?;
+    let reading: OwnedFd = descriptors::reopen(&copy, flags & OFlag::O_NONBLOCK)?;
     copy.set_times(FileTimes::new().set_accessed(original.accessed()?).set_modified(original.modified()?))?;
     // Where `vm.memfd_noexec` is set, a copy cannot have the bits for executing.
     let _ = copy.set_permissions(original.permissions());

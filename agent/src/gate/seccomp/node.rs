@@ -9,37 +9,24 @@ use std::{
         unix::{ffi::OsStrExt, fs::MetadataExt},
     },
     path::{Path, PathBuf},
-    sync::{Arc, OnceLock},
+    sync::Arc,
 };
 
 use nix::{
     Result,
     errno::Errno,
-    fcntl::{self, OFlag},
+    fcntl::{self, AtFlags, OFlag},
     sys::{
         stat::{self, Mode},
         statfs::{self, FsType},
     },
 };
+use syshold_core::descriptors::{self, reopen};
 
 pub const HANDLE: OFlag = OFlag::O_PATH.union(OFlag::O_CLOEXEC);
 
 pub fn errno_of(error: io::Error) -> Errno {
     error.raw_os_error().map_or(Errno::EIO, Errno::from_raw)
-}
-
-/// Our descriptors in `/proc`. Most calls look one up, and that is quicker from here than from the root.
-fn descriptors() -> Result<&'static OwnedFd> {
-    static DIRECTORY: OnceLock<OwnedFd> = OnceLock::new();
-    match DIRECTORY.get() {
-        Some(directory) => Ok(directory),
-        None => fcntl::open("/proc/self/fd", HANDLE, Mode::empty()).map(|opened| DIRECTORY.get_or_init(|| opened)),
-    }
-}
-
-/// Opens anew what one of our descriptors names.
-pub fn reopen(descriptor: &impl AsRawFd, flags: OFlag) -> Result<OwnedFd> {
-    fcntl::openat(descriptors()?, &*descriptor.as_raw_fd().to_string(), flags | OFlag::O_CLOEXEC, Mode::empty())
 }
 
 #[derive(Clone, Debug)]
@@ -101,7 +88,7 @@ impl Node {
     }
 
     fn short_path(&self) -> Result<PathBuf> {
-        let path: OsString = fcntl::readlinkat(descriptors()?, &*self.handle.as_raw_fd().to_string())?;
+        let path: OsString = descriptors::path(&self.handle)?;
         let is_named_so = || Path::new(&path).symlink_metadata().is_ok_and(|named| self.is(&named));
         Ok(match path.as_bytes().strip_suffix(b" (deleted)") {
             Some(former) if !is_named_so() => OsStr::from_bytes(former).into(),
@@ -131,6 +118,14 @@ impl Spot {
         match self.directory.child(&self.name, OFlag::O_NOFOLLOW) {
             Err(Errno::ENOENT) => Ok(None),
             found => found.map(Some),
+        }
+    }
+
+    /// The device and number of its occupant.
+    pub fn inode(&self) -> Result<Option<(u64, u64)>> {
+        match stat::fstatat(&self.directory.handle, &*self.name, AtFlags::AT_SYMLINK_NOFOLLOW) {
+            Err(Errno::ENOENT) => Ok(None),
+            found => found.map(|file| Some((file.st_dev, file.st_ino))),
         }
     }
 

@@ -1,13 +1,15 @@
-//! The gate's threads, as a leader and followers. The leader receives calls and answers them itself, which for a routine
+//! The gate's threads, as leaders and followers. A leader receives calls and answers them itself, which for a routine
 //! call is far quicker than handing it on. Before it waits for anything it promotes a follower, so a call is plain
 //! sequential code and a slow one stalls nobody.
 
 use std::{
+    cell::LazyCell,
     collections::HashMap,
+    mem,
     os::fd::AsFd,
     sync::{
         Arc, Condvar, Mutex, MutexGuard, OnceLock,
-        atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
+        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst},
     },
     thread::{self, Thread},
     time::{Duration, Instant},
@@ -24,7 +26,13 @@ use nix::{
 };
 use syshold_sys::notify::{Listener, Notification};
 
-use super::{caller::Caller, fs_context, lock, syscall::Stop};
+use super::{
+    caller::Caller,
+    fs_context,
+    leaders::{self, Demand},
+    lock,
+    syscall::Stop,
+};
 
 /// Ends a thread's blocking call.
 pub const INTERRUPT: Signal = Signal::SIGURG;
@@ -35,7 +43,21 @@ const TICK: Duration = Duration::from_millis(10);
 const IDLE_TICK: Duration = Duration::from_millis(50);
 /// How long the end of a sandbox waits for a thread that is stuck in a file system.
 const PATIENCE: Duration = Duration::from_secs(5);
-const NOBODY: u64 = 0;
+
+thread_local! {
+    static POST: Arc<Post> = Arc::default();
+}
+
+/// One thread's part in receiving calls.
+#[derive(Default)]
+struct Post {
+    /// It changes only while [`Threads`] is locked.
+    leads: AtomicBool,
+    /// The call that it is answering, if any.
+    current: AtomicU64,
+    /// That call, when the monitor last looked.
+    seen: AtomicU64,
+}
 
 /// What the threads are for.
 pub trait Service: Send + Sync {
@@ -52,10 +74,9 @@ pub struct Pool {
     service: Arc<dyn Service>,
     threads: Mutex<Threads>,
     changed: Condvar,
-    /// It changes only while `threads` is locked.
-    leader: AtomicU64,
-    /// The call that the leader is answering, if any.
-    current: AtomicU64,
+    demand: Demand,
+    /// How many leaders there are beyond those that are wanted.
+    surplus: AtomicUsize,
     stopped: AtomicBool,
     /// A call has come since the monitor last looked.
     active: AtomicBool,
@@ -67,8 +88,21 @@ struct Threads {
     /// Those that have started.
     running: Vec<Pthread>,
     spawned: usize,
+    /// Those that wait to lead, or are about to start.
     spare: usize,
+    leaders: Vec<Arc<Post>>,
+    wanted: usize,
     blocked: HashMap<Pthread, Blocked>,
+}
+
+impl Threads {
+    fn vacancies(&self) -> usize {
+        self.wanted.saturating_sub(self.leaders.len())
+    }
+
+    fn busy_leaders(&self) -> usize {
+        self.leaders.iter().filter(|post| post.current.load(SeqCst) != 0).count()
+    }
 }
 
 /// A thread in a call that may never return, such as the open of a FIFO.
@@ -81,16 +115,12 @@ struct Blocked {
 
 impl Pool {
     pub fn new(listener: Listener, service: Arc<dyn Service>) -> Self {
-        let (threads, changed, leader, current, stopped, active, monitor) = Default::default();
-        Self { listener, service, threads, changed, leader, current, stopped, active, monitor }
+        let (threads, changed, demand, surplus, stopped, active, monitor) = Default::default();
+        Self { listener, service, threads, changed, demand, surplus, stopped, active, monitor }
     }
 
     pub fn listener(&self) -> &Listener {
         &self.listener
-    }
-
-    fn is_leader(&self) -> bool {
-        self.leader.load(SeqCst) == pthread::pthread_self()
     }
 
     /// Returns when no thread can act any more.
@@ -111,49 +141,70 @@ impl Pool {
         self.stopped.load(SeqCst)
     }
 
-    /// False if this thread is not needed any more.
-    fn become_leader(&self) -> bool {
-        let mut threads: MutexGuard<'_, Threads> = lock(&self.threads);
-        if self.leader.load(SeqCst) != NOBODY && threads.spare >= SPARE_THREADS {
+    /// Returns when this thread leads, or with false if it is not needed any more. `is_spare` if it counts as one already.
+    fn lead(&self, post: &Arc<Post>, is_spare: bool) -> bool {
+        if post.leads.load(SeqCst) && self.surplus.load(SeqCst) == 0 {
+            return true;
+        }
+        let mut threads = lock(&self.threads);
+        threads.leaders.retain(|leader| !Arc::ptr_eq(leader, post));
+        post.leads.store(false, SeqCst);
+        self.surplus.store(threads.leaders.len().saturating_sub(threads.wanted), SeqCst);
+        threads.spare -= usize::from(is_spare);
+        if threads.vacancies() == 0 && threads.spare >= SPARE_THREADS {
             return false;
         }
         threads.spare += 1;
-        let is_taken = |_: &mut Threads| self.leader.load(SeqCst) != NOBODY && !self.is_stopped();
+        let is_taken = |threads: &mut Threads| threads.vacancies() == 0 && !self.is_stopped();
         threads = self.changed.wait_while(threads, is_taken).unwrap_or_else(|poisoned| poisoned.into_inner());
         threads.spare -= 1;
-        self.leader.store(pthread::pthread_self(), SeqCst);
-        !self.is_stopped()
+        threads.leaders.push(Arc::clone(post));
+        post.leads.store(true, SeqCst);
+        true
     }
 
-    /// Has another thread lead, if this one does.
+    /// Has another thread lead in its place, if this one does.
     pub fn resign(self: &Arc<Self>) -> nix::Result<()> {
-        self.replace_leader(pthread::pthread_self())
+        POST.with(|post| self.replace(post, &mut lock(&self.threads)))
     }
 
-    fn replace_leader(self: &Arc<Self>, leader: Pthread) -> nix::Result<()> {
-        let mut threads: MutexGuard<'_, Threads> = lock(&self.threads);
-        if self.leader.load(SeqCst) != leader {
-            return Ok(());
+    fn replace(self: &Arc<Self>, post: &Arc<Post>, threads: &mut Threads) -> nix::Result<()> {
+        if post.leads.load(SeqCst) {
+            self.recruit(threads, (threads.wanted + 1).saturating_sub(threads.leaders.len()))?;
+            threads.leaders.retain(|leader| !Arc::ptr_eq(leader, post));
+            post.leads.store(false, SeqCst);
         }
-        if threads.spare == 0 {
+        Ok(())
+    }
+
+    /// Has so many followers look for a vacancy, once the lock is free.
+    fn recruit(self: &Arc<Self>, threads: &mut Threads, count: usize) -> nix::Result<()> {
+        while threads.spare < count {
             if threads.spawned == THREAD_LIMIT {
                 return Err(Errno::EAGAIN);
             }
             // It inherits this thread's name, Landlock domain and lack of capabilities.
             let pool: Arc<Self> = Arc::clone(self);
             thread::Builder::new().spawn(move || pool.work()).map_err(|_| Errno::EAGAIN)?;
-            threads.spawned += 1;
+            (threads.spawned, threads.spare) = (threads.spawned + 1, threads.spare + 1);
         }
-        self.leader.store(NOBODY, SeqCst);
-        self.current.store(0, SeqCst);
-        self.changed.notify_one();
+        (0..count).for_each(|_| self.changed.notify_one());
+        Ok(())
+    }
+
+    fn want_leaders(self: &Arc<Self>, wanted: usize) -> nix::Result<()> {
+        let mut threads = lock(&self.threads);
+        let count = wanted.saturating_sub(threads.leaders.len());
+        self.recruit(&mut threads, count)?;
+        threads.wanted = wanted;
+        self.surplus.store(threads.leaders.len().saturating_sub(wanted), SeqCst);
         Ok(())
     }
 
     fn work(self: Arc<Self>) {
         let this: Pthread = pthread::pthread_self();
         lock(&self.threads).running.push(this);
-        if let Err(error) = self.serve() {
+        if let Err(error) = POST.with(|post| self.serve(post)) {
             self.service.fail(error);
         }
         let mut threads: MutexGuard<'_, Threads> = lock(&self.threads);
@@ -162,30 +213,34 @@ impl Pool {
         self.changed.notify_all();
     }
 
-    fn serve(self: &Arc<Self>) -> Result<()> {
+    fn serve(self: &Arc<Self>, post: &Arc<Post>) -> Result<()> {
         fs_context::make_private();
         SigSet::from(INTERRUPT).thread_unblock()?;
-        while !self.is_stopped() && (self.is_leader() || self.become_leader()) {
+        let mut is_new = true;
+        while !self.is_stopped() && self.lead(post, mem::take(&mut is_new)) && !self.is_stopped() {
             let call: Notification = match self.listener.receive() {
                 Ok(call) => call,
-                Err(Errno::ENOENT) if self.is_deserted() => break,
+                Err(Errno::ENOENT) if self.shows(PollFlags::POLLHUP) => break,
                 // A signal took the caller away before we had its call, or came for us.
                 Err(Errno::ENOENT | Errno::EINTR) => continue,
                 Err(errno) => return Err(errno).context("cannot receive a call from the sandbox"),
             };
-            self.current.store(call.id, SeqCst);
+            post.current.store(call.id, SeqCst);
             if !self.active.swap(true, SeqCst) {
                 self.monitor.get().inspect(|monitor| monitor.unpark());
             }
+            let waiting = || usize::from(self.shows(PollFlags::POLLIN));
+            self.demand.sample(call.id, || waiting() + lock(&self.threads).busy_leaders());
             self.service.answer(self, call);
-            let _ = self.current.compare_exchange(call.id, 0, SeqCst, SeqCst);
+            post.current.store(0, SeqCst);
         }
         Ok(())
     }
 
-    fn is_deserted(&self) -> bool {
-        let mut listener: [PollFd<'_>; 1] = [PollFd::new(self.listener.as_fd(), PollFlags::empty())];
-        poll(&mut listener, PollTimeout::ZERO).is_ok() && listener[0].revents() == Some(PollFlags::POLLHUP)
+    /// `POLLIN` if a call waits to be received, and `POLLHUP` if none can come any more.
+    fn shows(&self, event: PollFlags) -> bool {
+        let mut listener: [PollFd<'_>; 1] = [PollFd::new(self.listener.as_fd(), event)];
+        poll(&mut listener, PollTimeout::ZERO).is_ok() && listener[0].revents() == Some(event)
     }
 
     /// Makes a call that may block for ever. It ends early if the caller dies or has a signal to take.
@@ -219,27 +274,37 @@ impl Pool {
     /// The life of the gate's first thread, which starts the others and sees to what only time reveals.
     pub fn monitor(self: &Arc<Self>) {
         self.monitor.get_or_init(thread::current);
-        if let Err(errno) = self.replace_leader(NOBODY) {
+        if let Err(errno) = self.want_leaders(1) {
             return self.service.fail(anyhow::Error::new(errno).context("cannot start the gate's thread"));
         }
-        let mut previous: u64 = 0;
+        let most = LazyCell::new(leaders::most);
+        let is_busy = || lock(&self.threads).busy_leaders() > 0;
         while !self.is_stopped() {
-            // A call that was not expected to be slow: a network file system, a huge file.
-            let current: u64 = self.current.load(SeqCst);
-            if current != 0 && current == previous {
-                let _ = self.replace_leader(self.leader.load(SeqCst));
-            }
-            previous = current;
+            self.replace_slow_leaders();
+            self.demand.take(|| *most).inspect(|&wanted| _ = self.want_leaders(wanted));
             let has_chores: bool = self.service.tick();
             let has_blocked: bool = self.interrupt_blocked();
-            if self.active.swap(false, SeqCst) || self.current.load(SeqCst) != 0 {
+            if self.active.swap(false, SeqCst) || is_busy() {
                 self.active.store(true, SeqCst);
                 thread::sleep(TICK);
-                self.active.store(self.current.load(SeqCst) != 0, SeqCst);
-            } else if has_chores || has_blocked || self.leader.load(SeqCst) == NOBODY {
+                // The next round sees to the calls until now, and any later one wakes us.
+                self.active.store(false, SeqCst);
+                self.active.fetch_or(is_busy(), SeqCst);
+            } else if has_chores || has_blocked || lock(&self.threads).vacancies() > 0 {
                 thread::park_timeout(IDLE_TICK);
             } else {
                 thread::park();
+            }
+        }
+    }
+
+    /// For a call that was not expected to be slow: a network file system, a huge file.
+    fn replace_slow_leaders(self: &Arc<Self>) {
+        let mut threads = lock(&self.threads);
+        for post in threads.leaders.clone() {
+            let current = post.current.load(SeqCst);
+            if post.seen.swap(current, SeqCst) == current && current != 0 {
+                let _ = self.replace(&post, &mut threads);
             }
         }
     }
@@ -255,7 +320,7 @@ impl Pool {
                 let _ = pthread::pthread_kill(thread, INTERRUPT);
             }
         }
-        threads.spawned > threads.spare + 1
+        threads.spawned > threads.spare + threads.leaders.len()
     }
 }
 
@@ -266,7 +331,7 @@ impl Blocked {
         let (own, shared): (u64, u64) = status.pending().ok()?;
         // A signal for the process goes to its first thread by choice. Another thread may not have been chosen, and the
         // kernel restarts a call only for one that was.
-        let is_stuck: bool = std::mem::replace(&mut self.was_signalled, shared != 0) && shared != 0;
+        let is_stuck: bool = mem::replace(&mut self.was_signalled, shared != 0) && shared != 0;
         if own != 0 || is_stuck && status.pid() == Ok(self.call.tid) {
             return Some(Stop::Signalled);
         }

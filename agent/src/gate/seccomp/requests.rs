@@ -16,6 +16,7 @@ use super::lock;
 use crate::{
     call::{Actor, Call, CallId, Event, Request, Verdict},
     gate::Sink,
+    sync,
 };
 
 pub struct Requests {
@@ -65,6 +66,10 @@ impl Requests {
 }
 
 impl Pending<'_> {
+    pub fn poll(&self) -> Option<Verdict> {
+        sync::receive_soon(&self.verdict)
+    }
+
     /// `None` if there is no verdict yet.
     pub fn wait(&self, patience: Duration) -> nix::Result<Option<Verdict>> {
         match self.verdict.recv_timeout(patience) {

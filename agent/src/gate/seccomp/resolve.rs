@@ -85,7 +85,7 @@ impl Route {
 
     /// The file, in one step, if there is no symlink on the way and it is not in `/proc`.
     pub fn plain(&self) -> Result<Option<Node>> {
-        let base: Option<OwnedFd> = self.is_relative()?.then(|| self.caller.handle(self.start)).transpose()?;
+        let base: Option<OwnedFd> = self.is_relative()?.then(|| self.caller.start(self.start)).transpose()?;
         let base: BorrowedFd<'_> = base.as_ref().map_or(AT_FDCWD, AsFd::as_fd);
         match leap(base, self.path.as_bytes(), OFlag::empty(), ResolveFlag::RESOLVE_NO_SYMLINKS)? {
             Some(file) if !file.is_on(PROC_SUPER_MAGIC)? => Ok(Some(file)),

@@ -207,8 +207,12 @@ impl Sockets {
         let to: Destination = self.permit_peer(syscall, &socket, read_address(syscall, address, length)?, true)?;
         let connect = || socket::connect(socket.file.as_fd(), &to.bytes);
         let may_block: bool = socket.kind != libc::SOCK_DGRAM && socket.blocks()?;
-        let result: Result<(), Stop> =
-            if may_block { syscall.blocking(connect) } else { connect().map_err(Stop::from) };
+        let is_near = to.internet.is_some_and(|(given, real)| real.unwrap_or(given).ip().to_canonical().is_loopback());
+        let result: Result<(), Stop> = match (may_block, is_near) {
+            (false, _) => connect().map_err(Stop::from),
+            (true, true) => syscall.seldom_blocking(connect),
+            (true, false) => syscall.blocking(connect),
+        };
         let is_under_way: bool =
             matches!(result, Err(Stop::Signalled | Stop::Fail(Errno::EINPROGRESS | Errno::EALREADY | Errno::EINTR)));
         lock(&self.peers).set_connecting(socket.inode, to.internet.filter(|_| is_under_way));

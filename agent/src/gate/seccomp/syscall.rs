@@ -19,7 +19,7 @@ use syshold_sys::notify::Notification;
 
 use super::{
     affinity,
-    caller::Caller,
+    caller::{self, Caller},
     fs_context,
     images::Reader,
     ledger::Ledger,
@@ -171,7 +171,7 @@ impl<'a> Syscall<'a> {
     /// Copies a descriptor into the caller, and gives its number there.
     pub fn install(&self, file: impl AsFd, close_on_exec: bool) -> nix::Result<RawFd> {
         let install = || self.pool.listener().install(self.notification.id, file.as_fd(), close_on_exec);
-        affinity::on_one_cpu(self.caller(), install)
+        affinity::on_one_cpu(self.notification.tid, install)
     }
 
     /// A `clone` is about to make a process that has its parent's very table of descriptors.
@@ -193,12 +193,19 @@ impl<'a> Syscall<'a> {
 
     fn step_aside(&mut self) -> nix::Result<()> {
         self.locked = None;
+        caller::close_entries();
         self.pool.resign()
     }
 
     /// Makes a call that may block, while other threads serve the sandbox.
     pub fn blocking<T>(&mut self, attempt: impl FnMut() -> nix::Result<T>) -> Result<T, Stop> {
         self.step_aside()?;
+        self.pool.block(self.notification, attempt)
+    }
+
+    /// The same for one that seldom does. If it does, other threads take over only at the monitor's next look.
+    pub fn seldom_blocking<T>(&mut self, attempt: impl FnMut() -> nix::Result<T>) -> Result<T, Stop> {
+        self.locked = None;
         self.pool.block(self.notification, attempt)
     }
 
@@ -233,6 +240,9 @@ impl<'a> Syscall<'a> {
     }
 
     fn await_verdict(&mut self, pending: Pending<'_>) -> nix::Result<Verdict> {
+        if let Some(verdict) = pending.poll() {
+            return Ok(verdict);
+        }
         let mut patience: Duration = QUICK_ANSWER;
         loop {
             if let Some(verdict) = pending.wait(patience)? {
@@ -266,8 +276,7 @@ impl<'a> Syscall<'a> {
     /// After a wait: makes sure that a name is still where it was judged, and still leads to the same file or to none.
     pub fn confirm(&mut self, spot: &Spot, judged: &Entry, occupant: Option<&Node>) -> Result<(), Stop> {
         self.ledger();
-        let inode = |file: &Node| (file.metadata.dev(), file.metadata.ino());
-        let is_same: bool = spot.occupant()?.as_ref().map(inode) == occupant.map(inode);
+        let is_same: bool = spot.inode()? == occupant.map(|file| (file.metadata.dev(), file.metadata.ino()));
         if is_same && spot.directory.path()? == judged.directory.path { Ok(()) } else { Err(Stop::Again) }
     }
 
