@@ -19,6 +19,7 @@ use tokio::{
 use super::{
     Shared,
     admission::{Candidate, Client},
+    caches::Size,
     cgroup::Cgroup,
     hub::Terms,
     outbox::Outbox,
@@ -118,6 +119,7 @@ impl Connection {
         let placement =
             self.placement.insert(Placement::choose(&candidate.cgroup()?, &candidate.family, start.limits())?);
         let terms = Terms { uid: candidate.uid, pid_namespace: candidate.pid_namespace()?, filter: start.filter };
+        self.shared.hub.borrow_mut().hooks.caches.resize(Size::Full)?;
         let (pass, cgroup) = self.shared.open(&terms, placement, &self.outbox)?;
         candidate.enter(&self.sandbox.insert((pass.sandbox, cgroup)).1)?;
         self.outbox.push(&Notice::Started(pass));

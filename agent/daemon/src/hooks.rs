@@ -3,20 +3,25 @@
 use std::{
     fs::{self, File},
     io::{self, Read},
+    os::fd::{AsFd, OwnedFd},
     path::Path,
 };
 
 use anyhow::{Context, Result, bail};
 use aya::{
     Ebpf, EbpfLoader,
-    maps::{Array, HashMap, Map, MapData, MapError, Queue, RingBuf},
+    maps::{Array, ArrayOfMaps, HashMap, Map, MapData, MapError, Queue, RingBuf},
 };
 use aya_log::EbpfLogger;
+use aya_obj::Object;
 use bytemuck::{Pod, Zeroable};
 use syshold_abi::{Btrfs, Config, Directories, Field, Hold, HoldKey, Layout, Pulse, Sandbox};
-use syshold_sys::{bpf::Plain, process};
+use syshold_sys::{
+    bpf::{self, Plain},
+    process,
+};
 
-use super::{btf::Btf, instance::Instance, programs::Programs};
+use super::{btf::Btf, caches::Caches, instance::Instance, programs::Programs};
 
 pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../agent-ebpf/hooks.o");
 
@@ -29,6 +34,7 @@ pub struct Hooks {
     pub programs: Programs,
     pub sandboxes: HashMap<MapData, u64, Plain<Sandbox>>,
     pub tables: Tables,
+    pub caches: Caches,
     pub directories: Array<MapData, Plain<Directories>>,
     pub pulse: Array<MapData, Plain<Pulse>>,
     pub reports: RingBuf<MapData>,
@@ -77,12 +83,14 @@ impl Hooks {
             .load(OBJECT)
             .context("cannot make the eBPF maps")?;
 
+        let caches = Caches::new(&object)?;
         let programs: Programs = Programs::attach(&mut object, &kernel, unscoped, instance)?;
         let mut slots: Queue<MapData, u32> = take(&mut object, "FREE_SLOTS")?;
         (0..slots.capacity()).try_for_each(|slot| slots.push(slot, 0))?;
 
         Ok(Self {
             programs,
+            caches,
             sandboxes: take(&mut object, "SANDBOXES")?,
             tables: Tables {
                 holds: take(&mut object, "HOLDS")?,
@@ -97,8 +105,22 @@ impl Hooks {
     }
 }
 
+/// The object, and the kernel's copy of its types.
+pub fn parse() -> Result<(Object, OwnedFd)> {
+    let mut object = Object::parse(OBJECT)?;
+    let features = aya::features().btf().context("this kernel takes no BTF")?;
+    let types = object.fixup_and_sanitize_btf(features)?.context("the hooks have no BTF")?.to_bytes();
+    Ok((object, bpf::load_types(&types).context("the kernel does not accept the hooks' BTF")?))
+}
+
 fn take<T: TryFrom<Map, Error = MapError>>(object: &mut Ebpf, name: &str) -> Result<T> {
     Ok(object.take_map(name).with_context(|| format!("the hooks have no map `{name}`"))?.try_into()?)
+}
+
+/// Another handle on a map of maps, which stays in the object for its programs to be linked to.
+pub fn share(object: &Ebpf, name: &str) -> Result<ArrayOfMaps<MapData>> {
+    let Some(Map::ArrayOfMaps(map)) = object.map(name) else { bail!("the hooks have no map of maps `{name}`") };
+    Ok(Map::ArrayOfMaps(MapData::from_fd(map.fd().as_fd().try_clone_to_owned()?)?).try_into()?)
 }
 
 pub fn random<T: Pod>() -> io::Result<T> {

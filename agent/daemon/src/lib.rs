@@ -5,6 +5,7 @@
 
 mod admission;
 pub mod btf;
+mod caches;
 mod cgroup;
 mod connection;
 mod holds;
@@ -44,6 +45,7 @@ use tokio::{
     task::LocalSet,
 };
 
+use caches::Size;
 use cgroup::Cgroup;
 use hooks::Hooks;
 use hub::{Hub, Terms};
@@ -58,6 +60,8 @@ use wire::{Notice, Pass};
 pub const DEFAULT_SOCKET: &str = "/run/syshold/daemon.sock";
 
 const TICK: Duration = Duration::from_millis(250);
+/// How long the caches keep their full size after the last sandbox, so that a series of short runs grows them once.
+const LINGER: Duration = Duration::from_secs(30);
 
 /// Serves every user until it is told to end, and then kills their sandboxes.
 pub fn serve(socket: &Path, metrics: Option<SocketAddr>) -> Result<()> {
@@ -152,7 +156,13 @@ impl Shared {
 
     async fn tick(&self) -> Result<Infallible> {
         loop {
-            self.busy.notified().await;
+            if tokio::time::timeout(LINGER, self.busy.notified()).await.is_err() {
+                if self.hub.borrow().is_idle() {
+                    let shrunk = self.hub.borrow_mut().hooks.caches.resize(Size::Small);
+                    shrunk.unwrap_or_else(|error| log::warn!("{error:#}"));
+                }
+                self.busy.notified().await;
+            }
             while !self.hub.borrow().is_idle() {
                 tokio::time::sleep(TICK).await;
                 self.hub.borrow_mut().tick()?;

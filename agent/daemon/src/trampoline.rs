@@ -11,9 +11,9 @@ use anyhow::{Context, Result, anyhow};
 use aya::{Ebpf, maps::Map};
 use aya_obj::{Object, generated::bpf_attach_type};
 use nix::errno::Errno;
-use syshold_sys::bpf::{self, Tracer};
+use syshold_sys::bpf::Tracer;
 
-use super::{hooks::OBJECT, programs::REFUSED};
+use super::{hooks, programs::REFUSED};
 
 /// Room for the verifier's whole account, of which the last lines are shown.
 const LOG_BYTES: usize = 64 << 20;
@@ -27,14 +27,12 @@ pub struct Loader {
 impl Loader {
     /// Links the programs to the maps that aya has made.
     pub fn new(made: &Ebpf) -> Result<Self> {
-        let mut object: Object = Object::parse(OBJECT)?;
-        let features: &aya_obj::btf::BtfFeatures = aya::features().btf().context("this kernel takes no BTF")?;
-        let types: Vec<u8> = object.fixup_and_sanitize_btf(features)?.context("the hooks have no BTF")?.to_bytes();
+        let (mut object, types) = hooks::parse()?;
         let maps: Vec<(String, aya_obj::Map)> = object.maps.drain().collect();
         let linked = maps.iter().filter_map(|(name, map)| match made.map(name)? {
             Map::Array(data)
             | Map::HashMap(data)
-            | Map::LruHashMap(data)
+            | Map::ArrayOfMaps(data)
             | Map::Queue(data)
             | Map::RingBuf(data)
             | Map::PerCpuArray(data)
@@ -44,7 +42,7 @@ impl Loader {
         let sections: HashSet<usize> = object.functions.keys().map(|&(section, _)| section).collect();
         object.relocate_maps(linked, &sections)?;
         object.relocate_calls(&sections)?;
-        Ok(Self { object, types: bpf::load_types(&types).context("the kernel does not accept the hooks' BTF")? })
+        Ok(Self { object, types })
     }
 
     /// `target` is an id in the kernel's BTF.

@@ -34,7 +34,7 @@ fn whatever_is_full_no_call_passes_without_a_verdict() {
             "each table needs a step below"
         );
 
-        caches_forget(world, || of_type(MapType::LruHash).for_each(|map| _ = Junk::fill(map)));
+        caches_forget(world, || caches(oldest).for_each(|map| _ = Junk::fill(&map)));
         ring_overflows(world, &daemon);
 
         let job = around(world, "probe unlink src/main.c", || Junk::fill(named("HOLDS")));
@@ -63,6 +63,30 @@ fn whatever_is_full_no_call_passes_without_a_verdict() {
         let job = around(world, "echo new > src/main.c", || while slots.pop(0).is_ok() {});
         assert!(!job.wait().says(NO_VERDICT).succeeded());
         assert!(world.read("src/main.c").contains("main"));
+        stop(daemon);
+    });
+}
+
+/// Those made since a map, which leaves out what an earlier daemon's programs may still hold.
+fn caches(since: u32) -> impl Iterator<Item = MapInfo> {
+    let is_cache = move |map: &MapInfo| map.id() > since && map.map_type().is_ok_and(|kind| kind == MapType::LruHash);
+    aya::maps::loaded_maps().flatten().filter(is_cache)
+}
+
+#[test]
+fn the_caches_are_large_only_while_there_are_sandboxes() {
+    alone(|world| {
+        let before = aya::maps::loaded_maps().flatten().map(|map| map.id()).max().unwrap_or(0);
+        let daemon = world.start_daemon();
+        let entries = || caches(before).map(|map| map.max_entries()).sum::<u32>();
+        for _ in 0..2 {
+            wait_until("the caches to be small", || entries() < 4096);
+            let script = format!("echo new > own; {PAUSE}; rm own && ! rm notes.md");
+            let mut job = world.start_paused(world.sandbox(&[], &script));
+            assert!(entries() > 1 << 18);
+            job.resume();
+            job.wait().ok();
+        }
         stop(daemon);
     });
 }

@@ -23,8 +23,7 @@ unsafe impl<K, V, const T: usize, const N: usize, const F: usize> Sync for Map<K
 
 /// A hash table that refuses an entry when it is full.
 pub type Table<K, V, const N: usize> = Map<K, V, { BPF_MAP_TYPE_HASH as usize }, N, { BPF_F_NO_PREALLOC as usize }>;
-/// A hash table that makes room by dropping an old entry.
-pub type Cache<K, V, const N: usize> = Map<K, V, { BPF_MAP_TYPE_LRU_HASH as usize }, N, 0>;
+type Lru<K, V, const N: usize> = Map<K, V, { BPF_MAP_TYPE_LRU_HASH as usize }, N, 0>;
 pub type Array<V, const N: usize> = Map<u32, V, { BPF_MAP_TYPE_ARRAY as usize }, N, 0>;
 /// A value for each thread, freed with it.
 pub type Local<V> = Map<i32, V, { BPF_MAP_TYPE_TASK_STORAGE as usize }, 0, { BPF_F_NO_PREALLOC as usize }>;
@@ -82,6 +81,53 @@ impl<K, V, const T: usize, const N: usize, const F: usize> Map<K, V, T, N, F> {
     pub fn take(&self, key: &K) -> bool {
         // SAFETY: see the parent module.
         unsafe { bpf::bpf_map_delete_elem(self.raw(), ptr::from_ref(key).cast()) as i32 == 0 }
+    }
+}
+
+/// A hash table that makes room by dropping an old entry. Such a table has all its memory from the start, so this is a
+/// map of one map, where the daemon keeps a small table while there is no sandbox.
+#[repr(C)]
+pub struct Cache<K, V, const N: usize> {
+    r#type: *const [i32; BPF_MAP_TYPE_ARRAY_OF_MAPS as usize],
+    key: *const u32,
+    value: *const u32,
+    max_entries: *const [i32; 1],
+    values: [*const Lru<K, V, N>; 0],
+}
+
+// SAFETY: the pointers are never followed.
+unsafe impl<K, V, const N: usize> Sync for Cache<K, V, N> {}
+
+impl<K, V, const N: usize> Cache<K, V, N> {
+    pub const fn new() -> Self {
+        Self { r#type: ptr::null(), key: ptr::null(), value: ptr::null(), max_entries: ptr::null(), values: [] }
+    }
+
+    #[inline(always)]
+    fn table(&self) -> Option<&Lru<K, V, N>> {
+        let (map, first) = (ptr::from_ref(self).cast_mut(), ptr::from_ref(&0_u32));
+        // SAFETY: see the parent module.
+        unsafe { bpf::bpf_map_lookup_elem(map.cast(), first.cast()).cast::<Lru<K, V, N>>().as_ref() }
+    }
+
+    #[inline(always)]
+    pub fn get(&self, key: &K) -> Option<&'static mut V> {
+        self.table()?.get(key)
+    }
+
+    #[inline(always)]
+    pub fn insert(&self, key: &K, value: &V) -> bool {
+        self.table().is_some_and(|table| table.insert(key, value))
+    }
+
+    #[inline(always)]
+    pub fn insert_new(&self, key: &K, value: &V) -> bool {
+        self.table().is_some_and(|table| table.insert_new(key, value))
+    }
+
+    #[inline(always)]
+    pub fn remove(&self, key: &K) {
+        self.table().inspect(|table| table.remove(key));
     }
 }
 
