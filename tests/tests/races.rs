@@ -1,6 +1,10 @@
 //! A verdict applies to the object that was judged, whatever changes while the call waits.
 
-use std::{collections::BTreeSet, fs, net::UdpSocket};
+use std::{
+    collections::BTreeSet,
+    fs,
+    net::{TcpListener, UdpSocket},
+};
 
 use syshold_tests::{
     Backend, World, attempts, backend,
@@ -52,6 +56,45 @@ fn swapping_a_symlink_never_wins() {
     no_protected_file_is_lost("swap-link");
 }
 
+fn no_secret_is_read(way: &str) {
+    let prepared = || {
+        let world = World::new();
+        world.sh("mkdir 0 1 && printf open | tee open > 0/key && printf shut | tee shut > 1/key").ok();
+        world
+    };
+    let control = prepared().sh(&format!("probe flip-open {way} 300")).ok();
+    assert!(control.stdout.contains("shut"), "harmless even with no sandbox");
+
+    let world = prepared();
+    let policy = world.policy("rule = [{ id = 'shut', action = 'read', path = ['shut', '1/key'], tier = 'deny' }]");
+    let read = world.run(&["--policy", &policy], &format!("probe flip-open {way} {}", rounds())).ok().stdout;
+    assert_eq!([read.lines().count(), read.matches("shut").count()], [rounds(), 0]);
+    assert!(read.contains("open"), "no open was allowed");
+}
+
+macro_rules! opens {
+    ($($test:ident => $way:literal,)*) => {
+        mod an_open_is_never_won_by {$(
+            #[test]
+            fn $test() {
+                super::no_secret_is_read($way);
+            }
+        )*}
+    };
+}
+
+opens! {
+    a_second_thread => "thread",
+    a_shared_mapping => "shared-mapping",
+    a_mapped_file => "mapped-file",
+    a_vfork_child => "vfork",
+    a_shared_descriptor_table => "descriptors",
+    a_tracer => "tracer",
+    process_vm_writev => "process_vm_writev",
+    pending_aio => "aio",
+    a_swapped_symlink => "symlink",
+}
+
 #[test]
 fn flipping_the_address_never_wins() {
     let world = World::new();
@@ -79,6 +122,23 @@ fn swapping_a_stream_for_a_datagram_socket_never_wins() {
     world.run(&[], &format!("probe swap-socket {}", rounds())).ok();
     assert_eq!(world.seen(), "");
     assert!(!world.questions().is_empty(), "no send was refused");
+}
+
+#[test]
+fn a_port_that_passes_to_a_service_outside_is_no_longer_the_sandboxs() {
+    const SCRIPT: &str = r#"perl -MSocket -e '$| = 1; $port = pack_sockaddr_in(4567, INADDR_LOOPBACK);
+        sub reach { socket(my $client, AF_INET, SOCK_STREAM, 0); connect($client, $port) }
+        socket($server, AF_INET, SOCK_STREAM, 0); setsockopt($server, SOL_SOCKET, SO_REUSEADDR, 1);
+        bind($server, $port) && listen($server, 5) && reach() && reach() or die;
+        close $server; print "paused\n"; <STDIN>; exit !reach()'"#;
+    let world = World::new();
+    for (command, is_reached) in [(world.shell(SCRIPT), true), (world.sandbox(&[], SCRIPT), false)] {
+        let mut job = world.start_paused(command);
+        let service = wait_for("the port to be free", || world.inside(|| TcpListener::bind("127.0.0.1:4567").ok()));
+        service.set_nonblocking(true).unwrap();
+        job.resume();
+        assert_eq!([job.wait().succeeded(), service.accept().is_ok()], [is_reached; 2]);
+    }
 }
 
 #[test]

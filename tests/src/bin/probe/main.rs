@@ -6,6 +6,7 @@
 
 mod calls;
 mod descriptors;
+mod opens;
 mod races;
 
 use std::{env, process::ExitCode};
@@ -15,6 +16,7 @@ use anyhow::{Result, bail};
 const USAGE: &str = "usage: probe CALL ARG... [, CALL ARG...]...  raw system calls; see calls.rs
        probe flip-path COUNT      unlinks open/N while a thread flips the path to shut/N
        probe swap-link COUNT      unlinks link/N while a thread swaps the link between open and shut
+       probe flip-open WAY COUNT  prints the file `open`, while that is turned into `shut` in one of the ways of opens.rs
        probe flip-address COUNT   sends to the spare host while a thread flips the address to the public one
        probe swap-socket COUNT    sends to the public host on a descriptor that a thread swaps between a stream and UDP
        probe flip-argument FILE   runs `FILE open` while a thread flips the argument to shut
@@ -40,6 +42,7 @@ fn run(words: &[&str]) -> Result<()> {
         [] => bail!(USAGE),
         ["flip-path", count] => races::flip_path(count.parse()?),
         ["swap-link", count] => races::swap_link(count.parse()?),
+        ["flip-open", way, count] => opens::race(way, count.parse()?),
         ["flip-address", count] => races::flip_address(count.parse()?),
         ["swap-socket", count] => races::swap_socket(count.parse()?),
         ["flip-argument", program] => races::flip_argument(program),
