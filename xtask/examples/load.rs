@@ -5,7 +5,7 @@ use std::{
     error::Error,
     fs::{self, File},
     io::{self, Read, Write},
-    net::TcpStream,
+    net::{TcpListener, TcpStream},
     process::Command,
     thread,
     time::{Duration, Instant},
@@ -20,6 +20,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         ("processes", []) => (0..count).try_for_each(|_| fork_and_exec())?,
         ("stall", []) => println!("{}", stall()?),
         ("connections", [address]) => (0..count).try_for_each(|_| download(address, 1))?,
+        ("own-connections", []) => connect_to_self(count)?,
         ("megabytes", [address]) => download(address, count << 20)?,
         _ => return Err("unknown work".into()),
     }
@@ -50,6 +51,15 @@ fn stall() -> io::Result<f64> {
         thread::sleep(Duration::from_millis(2));
     }
     Ok(longest.div_duration_f64(large.join().expect("it does not panic")?))
+}
+
+fn connect_to_self(count: u64) -> io::Result<()> {
+    let server = TcpListener::bind("127.0.0.1:0")?;
+    let address = server.local_addr()?;
+    (0..count).try_for_each(|_| {
+        TcpStream::connect(address)?.write_all(b"?")?;
+        server.accept()?.0.read_exact(&mut [0])
+    })
 }
 
 /// The server reads a length and sends that many bytes.

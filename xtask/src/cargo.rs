@@ -32,11 +32,13 @@ impl Profile {
 
     /// Builds syshold, and returns the binary.
     pub fn build(self) -> Result<PathBuf> {
-        match self {
-            Self::Debug => cargo(&["build", "--package", "syshold"]).run()?,
-            Self::Release => cargo(&["build", "--package", "syshold", "--release"]).run()?,
-        }
-        Ok(self.syshold())
+        self.build_packages(&["syshold"]).map(|()| self.syshold())
+    }
+
+    pub fn build_packages(self, packages: &[&str]) -> Result<()> {
+        let mut build = cargo(&["build"]);
+        build.args(packages.iter().flat_map(|package| ["--package", package]));
+        build.args(matches!(self, Self::Release).then_some("--release")).run()
     }
 }
 

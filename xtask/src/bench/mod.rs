@@ -10,25 +10,28 @@ use std::{
     env,
     ffi::OsString,
     fs, io,
+    os::unix::fs::symlink,
     path::{Path, PathBuf},
     process::Command,
     thread::{self, ScopedJoinHandle},
     time::Duration,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use report::Report;
 use rows::{Backend, Finding, Selection};
 use tempfile::TempDir;
 
 use crate::{
-    cargo::{Profile, cargo, target},
+    cargo::{self, Profile, cargo, target},
     host::{self, Run, as_root, cached, checkout, step},
     projects,
     vm::{Guest, Series},
 };
 
 const KERNEL: Series = Series::V6_12;
+/// Dependencies of ours that have none themselves, for the row that runs cargo.
+const CRATES: [&str; 4] = ["fastrand", "hex", "humantime", "percent-encoding"];
 const MARKERS: [&str; 2] = ["<!-- cargo xtask bench -->\n", "<!-- end -->\n"];
 
 #[derive(clap::Args)]
@@ -70,26 +73,42 @@ pub fn run(options: &Options) -> Result<()> {
             Backend::Ebpf => in_guests(&measurer(options, backend, kit.path())?, &ids)?,
             Backend::Seccomp => on_host(&measurer(options, backend, kit.path())?, &ids)?,
         };
+        fs::write(target().join("bench.jsonl"), &lines)?;
     }
     let findings: Vec<Finding> = lines.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
     let report: Report = Report { rows, gauges, findings };
     let tables: String = format!("{}\n{}\n", report.tables(), describe_machine()?);
     print!("{tables}");
-    if options.write { write_docs(&tables, &chart::draw(&report)) } else { Ok(()) }
+    if options.write {
+        write_docs(&tables, &chart::draw(&report))?;
+    }
+    report.findings.iter().try_for_each(|finding| match finding {
+        Finding::Failure(cause) => bail!("not measured: {cause}"),
+        _ => Ok(()),
+    })
 }
 
-/// Gathers `projects/`, `bin/`, and the peers if they are wanted.
+/// Gathers `projects/`, `bin/`, a link `rust` to the toolchain, and the peers if they are wanted.
 fn assemble_kit(options: &Options) -> Result<TempDir> {
-    host::install(&["bubblewrap", "sqlite3"])?;
+    host::install(&["bpftool", "bubblewrap", "python3-pytest", "ripgrep", "sqlite3"])?;
     let projects: PathBuf = projects::fetch()?;
     step("Building syshold");
-    let syshold: PathBuf = if options.debug { Profile::Debug } else { Profile::Release }.build()?;
+    let profile = if options.debug { Profile::Debug } else { Profile::Release };
+    profile.build_packages(&["syshold", "syshold-baseline"])?;
     let kit: TempDir = tempfile::Builder::new().prefix("bench-").tempdir_in(target())?;
     let bin: PathBuf = kit.path().join("bin");
     let copy = |from: &Path, to: &Path| Command::new("cp").arg("-a").args([from, to]).run();
     fs::create_dir(&bin)?;
     copy(&projects, kit.path())?;
-    copy(&syshold, kit.path())?;
+    copy(&profile.syshold(), kit.path())?;
+    copy(&profile.directory().join("syshold-baseline"), &bin)?;
+    symlink(Command::new("rustc").arg("--print=sysroot").read()?, kit.path().join("rust"))?;
+    let crates = kit.path().join("projects/crates");
+    fs::create_dir(&crates)?;
+    for package in cargo::packages(&checkout().join("Cargo.toml"), &[])?.iter().filter(|it| CRATES.contains(&&*it.name))
+    {
+        copy(&package.manifest_path.with_file_name(""), &crates.join(&package.name))?;
+    }
     let source: PathBuf = checkout().join("xtask/examples/load.rs");
     Command::new("rustc").args(["--edition=2024", "-O", "--out-dir"]).args([&bin, &source]).run()?;
     // Unpacked and not installed, which would start it as a service.
@@ -101,7 +120,7 @@ fn assemble_kit(options: &Options) -> Result<TempDir> {
     })?;
     [nginx.join("usr/sbin/nginx"), checkout().join("xtask/serve-https.sh")].iter().try_for_each(|it| copy(it, &bin))?;
     if options.peers {
-        host::install(&["ripgrep", "socat"])?;
+        host::install(&["socat"])?;
         let sandlock: PathBuf = cached("sandlock-0.9.0", "Building sandlock", |root| {
             cargo(&["install", "sandlock-cli@0.9.0", "--locked", "--no-default-features", "--root"]).arg(root).run()
         })?;

@@ -2,7 +2,9 @@
 
 use super::rows::{Backend, Contender, Finding, Gauge, Row};
 
-const PEERS: [(Contender, &str); 3] = [
+const PEERS: [(Contender, &str); 5] = [
+    (Contender::Floor, "the floor alone"),
+    (Contender::MinimalGate, "the minimal gate"),
     (Contender::Bubblewrap, "bubblewrap"),
     (Contender::Sandlock, "sandlock"),
     (Contender::SandboxRuntime, "sandbox-runtime"),
@@ -25,7 +27,7 @@ pub struct Ratio {
 
 impl Report {
     pub fn ratio(&self, row: &Row, backend: Backend, contender: Contender) -> Option<Ratio> {
-        let baseline: f64 = quantile(&self.costs(row, backend, row.baseline()), 0.5)?;
+        let baseline: f64 = quantile(&self.costs(row, backend, row.baseline_of(contender)), 0.5)?;
         let costs: Vec<f64> = self.costs(row, backend, contender);
         let at = |share: f64| Some(quantile(&costs, share)? / baseline);
         Some(Ratio { low: at(0.25)?, median: at(0.5)?, high: at(0.75)?, samples: costs.len() })
@@ -43,10 +45,17 @@ impl Report {
         let head: [&str; 7] = ["Work", "eBPF", "Goal", "Baseline, M instructions", "seccomp", "Goal", "Baseline, ms"];
         let cells = |row: &Row, backend: Backend| -> Option<[String; 3]> {
             let (ratio, goal): (Ratio, f64) = (self.ratio(row, backend, Contender::Syshold)?, row.goal[&backend]);
-            let missed: &str =
-                if (ratio.median * 100.0).round() > (goal * 100.0).round() { ", **missed**" } else { "" };
+            let (figure, goal_text) = match row.times.get(&backend) {
+                None => (ratio.median, goal.to_string()),
+                Some(&limit) => {
+                    let name = PEERS.iter().find(|peer| peer.0 == limit).map_or("the bare load", |peer| peer.1);
+                    let figure = ratio.median / self.ratio(row, backend, limit)?.median;
+                    (figure, format!("{goal}x {name}: {figure:.2}"))
+                }
+            };
+            let missed: &str = if (figure * 100.0).round() > (goal * 100.0).round() { ", **missed**" } else { "" };
             let baseline: f64 = quantile(&self.costs(row, backend, row.baseline()), 0.5)? / 1e6;
-            Some([ratio.cell(), format!("{goal}{missed}"), format!("{baseline:.0}")])
+            Some([ratio.cell(), format!("{goal_text}{missed}"), format!("{baseline:.0}")])
         };
         let line = |row: &Row| {
             let both = [Backend::Ebpf, Backend::Seccomp].map(|backend| cells(row, backend).unwrap_or_default());
@@ -80,7 +89,7 @@ impl Report {
     fn memory(&self) -> Option<String> {
         let line = |(wanted, name): (Backend, &str)| {
             let sizes = self.findings.iter().filter_map(|finding| match finding {
-                Finding::Resident { backend, process, kibibytes } if (*backend, &**process) == (wanted, name) => {
+                Finding::Resident { backend, what, kibibytes } if (*backend, &**what) == (wanted, name) => {
                     Some(*kibibytes)
                 }
                 _ => None,
@@ -88,8 +97,9 @@ impl Report {
             let size: Option<String> = sizes.max().map(|kibibytes| format!("{:.1}", kibibytes as f64 / 1024.0));
             vec![format!("{name}, {}", wanted.name()), size.unwrap_or_default()]
         };
-        let processes = [(Backend::Ebpf, "daemon"), (Backend::Ebpf, "supervisor"), (Backend::Seccomp, "supervisor")];
-        table(&["Idle process", "Resident, MiB"], processes.into_iter().map(line))
+        let on_ebpf =
+            ["maps with no sandbox", "maps with a sandbox", "daemon", "supervisor"].map(|it| (Backend::Ebpf, it));
+        table(&["Memory", "MiB"], on_ebpf.into_iter().chain([(Backend::Seccomp, "supervisor")]).map(line))
     }
 
     /// In ascending order.
@@ -150,6 +160,25 @@ mod tests {
         let tables = tables(&[900, 90, 110, 50], &[130, 5000, 110, 120, 100]);
         assert!(tables.contains("| Fork and exec 1,000 times |  |  |  | 1.20 (1.10-1.30) | 1.3 | 100 |\n"), "{tables}");
         assert!(!tables.contains("bzip2"), "{tables}");
+    }
+
+    #[test]
+    fn a_goal_can_be_a_multiple_of_another_contenders_ratio() {
+        use Contender::*;
+        let samples = [("grep", Bare, 10), ("grep", MinimalGate, 40), ("grep", Syshold, 48)].into_iter().chain(
+            [(SmallerBare(10), 1), (Bare, 8), (Smaller(10), 3), (Syshold, 30)]
+                .map(|(who, cost)| ("many-sandboxes", who, cost)),
+        );
+        let sample = |(row, contender, cost): (&str, _, _)| Finding::Sample {
+            backend: Backend::Seccomp,
+            row: row.into(),
+            contender,
+            cost,
+        };
+        let findings = samples.map(sample).collect();
+        let tables = Report { rows: select(&[]).unwrap().rows, gauges: Vec::new(), findings }.tables();
+        assert!(tables.contains("| 4.80 | 1.25x the minimal gate: 1.20 |"), "{tables}");
+        assert!(tables.contains("| 10.00 | 1.1x the bare load: 1.25, **missed** |"), "{tables}");
     }
 
     #[test]

@@ -29,6 +29,10 @@ pub enum Contender {
     Syshold,
     /// syshold, with this much work in place of the row's.
     Smaller(u32),
+    /// No sandbox, with that much.
+    SmallerBare(u32),
+    Floor,
+    MinimalGate,
     Bubblewrap,
     Sandlock,
     SandboxRuntime,
@@ -44,6 +48,9 @@ pub struct Row {
     pub before: Option<String>,
     pub work: String,
     pub goal: BTreeMap<Backend, f64>,
+    /// For a back end that is here, the goal is a multiple of this contender's ratio.
+    #[serde(default)]
+    pub times: BTreeMap<Backend, Contender>,
     against: Option<Contender>,
     #[serde(default)]
     pub n: u32,
@@ -61,6 +68,24 @@ pub struct Row {
 impl Row {
     pub fn baseline(&self) -> Contender {
         self.against.unwrap_or(Contender::Bare)
+    }
+
+    /// What a contender's cost is divided by.
+    pub fn baseline_of(&self, contender: Contender) -> Contender {
+        match (contender, self.baseline()) {
+            (Contender::Bare, Contender::Smaller(n)) => Contender::SmallerBare(n),
+            (_, baseline) => baseline,
+        }
+    }
+
+    /// Those that the goal cannot do without.
+    pub fn needs(&self, backend: Backend) -> Vec<Contender> {
+        let measured = [Contender::Syshold].into_iter().chain(self.times.get(&backend).copied());
+        let mut needed = Vec::new();
+        for contender in measured.flat_map(|contender| [self.baseline_of(contender), contender]) {
+            needed.extend((!needed.contains(&contender)).then_some(contender));
+        }
+        needed
     }
 }
 
@@ -113,9 +138,11 @@ pub enum Finding {
     },
     Resident {
         backend: Backend,
-        process: String,
+        what: String,
         kibibytes: u64,
     },
+    /// A row or a gauge could not be measured. The others still are.
+    Failure(String),
 }
 
 #[cfg(test)]

@@ -20,8 +20,11 @@ use crate::{
     host::{self, Run},
 };
 
-/// Where the kit appears, since every sandbox may read under `/usr`.
+/// Where the kit and the Rust toolchain appear, since every sandbox may read under `/usr`.
 const KIT: &str = "/usr/local/src";
+const RUST: &str = "/usr/src";
+/// A hold waits, as it does for a user, so that the outer ring is there. No row has one, and this makes one fail its row.
+const USER_POLICY: &str = "version = 1\nholds.timeout = '1s'\n";
 /// Where systemd would put a login.
 const LOGIN_CGROUP: &str = "/sys/fs/cgroup/user.slice/user-1000.slice/session-1.scope";
 const RUNTIME_SETTINGS: &str = r#"{
@@ -44,25 +47,26 @@ impl Stage {
         Command::new("cp").arg("-r").args([kit, &copy]).run()?;
         Command::new("chmod").args(["-R", "a+rX"]).arg(&copy).run()?;
         world.bind_directory(&copy, KIT.as_ref());
+        world.bind_directory(&copy.join("rust").read_link()?, RUST.as_ref());
+        world.write(world.home().join(".config/syshold/policy.toml"), USER_POLICY);
         world.write(world.home().join(".srt-settings.json"), RUNTIME_SETTINGS);
 
         let listener: TcpListener = world.inside(|| TcpListener::bind((SPARE_HOST, 0)))?;
         let server: SocketAddr = listener.local_addr()?;
         thread::spawn(move || listener.incoming().flatten().for_each(|client| _ = serve(client)));
 
-        let peers: Vec<Contender> = match backend {
-            Backend::Ebpf => Vec::new(),
-            Backend::Seccomp if copy.join("bin/sandlock").exists() => {
-                vec![Contender::Bubblewrap, Contender::Sandlock, Contender::SandboxRuntime]
-            }
-            Backend::Seccomp => vec![Contender::Bubblewrap],
-        };
+        let mut peers = vec![Contender::Floor, Contender::MinimalGate, Contender::Bubblewrap];
+        if copy.join("bin/sandlock").exists() {
+            peers.extend([Contender::Sandlock, Contender::SandboxRuntime]);
+        }
+        peers.retain(|_| backend == Backend::Seccomp);
         Ok(Self { world, backend, server, peers })
     }
 
     pub fn contenders(&self, row: &Row) -> Vec<Contender> {
-        let peers = self.peers.iter().copied().filter(|&peer| row.peers && peer != row.baseline());
-        [row.baseline(), Contender::Syshold].into_iter().chain(peers).collect()
+        let needed = row.needs(self.backend);
+        let peers = self.peers.iter().filter(|peer| row.peers && !needed.contains(peer));
+        needed.iter().chain(peers).copied().collect()
     }
 
     /// Makes the row's directory, and does the work once to warm the caches.
@@ -84,8 +88,10 @@ impl Stage {
             Some(before) => format!("({before}) >&2 && echo && read -r _ && ({}) >&2 && echo", row.work),
         };
         let session = row.before.iter().map(|_| "setsid".to_owned());
-        let wrapper: Vec<String> = session.chain(self.wrapper(row, contender)).collect();
+        let sandbox = self.wrapper(row, contender);
+        let wrapper: Vec<String> = session.chain(sandbox.iter().filter(|_| !row.outside).cloned()).collect();
         let mut command: Command = self.command(row, contender, &wrapper, &script)?;
+        command.env("RUN", sandbox.join(" "));
         let cost: Result<u64> = self.world.inside(|| match row.before {
             None => self.time(|| command.show()),
             Some(_) => self.time_inside(command),
@@ -163,18 +169,23 @@ impl Stage {
 
     fn wrapper(&self, row: &Row, contender: Contender) -> Vec<String> {
         let words: String = match contender {
-            Contender::Syshold | Contender::Smaller(_) if !row.outside => {
+            Contender::Syshold | Contender::Smaller(_) => {
                 let policy: Option<String> =
                     row.policy.as_ref().map(|toml| format!("--policy {}", self.world.policy(toml)));
                 let (backend, flags): (&str, String) = (self.backend.name(), row.flags.join(" "));
-                format!("syshold run --backend {backend} --on-hold deny {flags} {} --", policy.unwrap_or_default())
+                format!("syshold run --backend {backend} --on-hold wait {flags} {} --", policy.unwrap_or_default())
             }
-            Contender::Bare | Contender::Syshold | Contender::Smaller(_) => String::new(),
+            Contender::Bare | Contender::SmallerBare(_) => String::new(),
+            Contender::Floor => format!("{KIT}/bin/syshold-baseline floor"),
+            Contender::MinimalGate => format!("{KIT}/bin/syshold-baseline gate"),
             Contender::Bubblewrap => format!(
                 "bwrap --unshare-all --ro-bind / / --dev /dev --proc /proc --tmpfs /tmp --bind {0} {0} --",
                 self.directory(row, contender).display()
             ),
-            Contender::Sandlock => format!("{KIT}/bin/sandlock run -r / -w /dev/null -w /tmp -w . --"),
+            Contender::Sandlock => {
+                let network = "--net-allow-bind * --net-allow 127.0.0.1";
+                format!("{KIT}/bin/sandlock run -r / -w /dev/null -w /tmp -w . {network} --")
+            }
             Contender::SandboxRuntime => format!("{KIT}/node_modules/.bin/srt --"),
         };
         words.split_whitespace().map(str::to_owned).collect()
@@ -187,7 +198,7 @@ impl Stage {
     }
 
     fn command(&self, row: &Row, contender: Contender, wrapper: &[String], script: &str) -> Result<Command> {
-        let script: String = format!("PATH={KIT}/bin:$PATH\n{script}");
+        let script: String = format!("PATH={KIT}/bin:{RUST}/bin:$PATH\n{script}");
         let words: Vec<&str> = wrapper.iter().map(String::as_str).chain(["sh", "-ec", &script]).collect();
         let mut command: Command = self.world.command(words[0]);
         command
@@ -196,7 +207,6 @@ impl Stage {
             .env("PROJECTS", format!("{KIT}/projects"))
             .env("SERVER", self.server.to_string())
             .env("CURL_CA_BUNDLE", self.world.home().join("nginx/server.pem"))
-            .env("BACKEND", self.backend.name())
             .env("N", size(row, contender).to_string());
         // Not /dev/null, at which grep stops early.
         let output: File = File::create(self.world.root().join("output"))?;
@@ -215,7 +225,7 @@ impl Stage {
 }
 
 fn size(row: &Row, contender: Contender) -> u32 {
-    if let Contender::Smaller(n) = contender { n } else { row.n }
+    if let Contender::Smaller(n) | Contender::SmallerBare(n) = contender { n } else { row.n }
 }
 
 /// Reads a length and sends that many bytes.

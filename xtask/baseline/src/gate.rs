@@ -1,0 +1,86 @@
+//! The minimal gate: one thread that makes each open for its caller and hands the file over, and makes each delete.
+
+use std::{
+    collections::hash_map::{Entry, HashMap},
+    ffi::CStr,
+    io::IoSliceMut,
+    mem::offset_of,
+    os::fd::{AsFd, OwnedFd},
+};
+
+use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W, seccomp_data, sock_filter};
+use nix::{
+    Result,
+    errno::Errno,
+    fcntl::{self, AT_FDCWD, OFlag},
+    sys::{
+        stat::Mode,
+        uio::{self, RemoteIoVec},
+    },
+    unistd::{self, Pid, UnlinkatFlags},
+};
+use syshold_sys::notify::{Listener, Notification};
+
+const HANDLE: OFlag = OFlag::O_PATH.union(OFlag::O_CLOEXEC);
+/// No row has a longer path.
+const PATH_LIMIT: usize = 256;
+const CALLER_LIMIT: usize = 64;
+
+pub fn traps() -> [sock_filter; 8] {
+    let instruction = |code: u32, k: u32, jt: u8, jf: u8| sock_filter { code: code as u16, jt, jf, k };
+    let load = |offset: usize| instruction(BPF_LD | BPF_W | BPF_ABS, offset as u32, 0, 0);
+    [
+        load(offset_of!(seccomp_data, nr)),
+        instruction(BPF_JMP | BPF_JEQ, libc::SYS_unlink as u32, 4, 0),
+        instruction(BPF_JMP | BPF_JEQ, libc::SYS_unlinkat as u32, 3, 0),
+        instruction(BPF_JMP | BPF_JEQ, libc::SYS_openat as u32, 0, 3),
+        load(offset_of!(seccomp_data, args) + 2 * 8),
+        instruction(BPF_JMP | BPF_JSET, libc::O_PATH as u32, 1, 0),
+        instruction(BPF_RET, libc::SECCOMP_RET_USER_NOTIF, 0, 0),
+        instruction(BPF_RET, libc::SECCOMP_RET_ALLOW, 0, 0),
+    ]
+}
+
+pub fn serve(listener: &Listener) {
+    let mut callers = HashMap::new();
+    loop {
+        let Ok(call) = listener.receive() else { continue };
+        if let Err(errno) = answer(listener, &call, &mut callers) {
+            let _ = listener.finish(call.id, -(errno as i64));
+        }
+    }
+}
+
+/// `callers` are their directories in `/proc`.
+fn answer(listener: &Listener, call: &Notification, callers: &mut HashMap<Pid, OwnedFd>) -> Result<()> {
+    let [start, address, flags, mode, ..] = match call.number {
+        libc::SYS_unlink => [libc::AT_FDCWD as u64, call.arguments[0], 0, 0, 0, 0],
+        _ => call.arguments,
+    };
+    let mut bytes = [0; PATH_LIMIT];
+    let remote = RemoteIoVec { base: address as usize, len: PATH_LIMIT };
+    uio::process_vm_readv(call.tid, &mut [IoSliceMut::new(&mut bytes)], &[remote])?;
+    let path = CStr::from_bytes_until_nul(&bytes).map_err(|_| Errno::ENAMETOOLONG)?;
+
+    let base = (bytes[0] != b'/').then(|| base_of(call.tid, start as i32, callers)).transpose()?;
+    let base = base.as_ref().map_or(AT_FDCWD, AsFd::as_fd);
+    if call.number != libc::SYS_openat {
+        let how = if flags as i32 == 0 { UnlinkatFlags::NoRemoveDir } else { UnlinkatFlags::RemoveDir };
+        return unistd::unlinkat(base, path, how).and_then(|()| listener.finish(call.id, 0));
+    }
+    let flags = OFlag::from_bits_retain(flags as i32);
+    let file = fcntl::openat(base, path, flags, Mode::from_bits_truncate(mode as u32))?;
+    listener.finish_with(call.id, file.as_fd(), flags.contains(OFlag::O_CLOEXEC))
+}
+
+fn base_of(tid: Pid, start: i32, callers: &mut HashMap<Pid, OwnedFd>) -> Result<OwnedFd> {
+    if callers.len() > CALLER_LIMIT {
+        callers.clear();
+    }
+    let directory = match callers.entry(tid) {
+        Entry::Occupied(known) => known.into_mut(),
+        Entry::Vacant(room) => room.insert(fcntl::open(&*format!("/proc/{tid}"), HANDLE, Mode::empty())?),
+    };
+    let name = if start == libc::AT_FDCWD { "cwd".into() } else { format!("fd/{start}") };
+    fcntl::openat(&*directory, &*name, HANDLE, Mode::empty())
+}
