@@ -128,6 +128,18 @@ fn what_the_user_does_during_a_run_stays() {
 }
 
 #[test]
+fn a_name_that_the_run_made_and_gave_up_may_be_taken_again() {
+    let world = World::new();
+    let script = "echo one > /tmp/new; touch mine; mv /tmp/new README.md; echo two > /tmp/new; mv /tmp/new notes.md
+        rm mine; sleep 0.3; sleep 0.3; echo three > /tmp/new";
+    world.run(UNSUPERVISED, script).ok();
+    world.write("mine", "mine\n");
+    undo(&world, &[]).ok();
+    let found = ["README.md", "notes.md", "mine", "/tmp/new"].map(|path| world.read(path));
+    assert_eq!(found, ["# Demo\n", "the only copy\n", "mine\n", "three\n"]);
+}
+
+#[test]
 fn a_repository_that_has_moved_on_is_not_corrupted() {
     for (later, status, is_kept) in [
         ("git branch keep", 0, true),

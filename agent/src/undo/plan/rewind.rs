@@ -71,16 +71,16 @@ impl Rewinder<'_> {
                 rest = &earlier[..index];
                 continue;
             }
-            let is_bystander = span.is_vacancy
-                && fate.goal.state.exists()
-                && earlier.iter().find(|(span, _)| !span.is_vacancy).is_none_or(|(first, _)| !first.before.exists());
+            let first = earlier.iter().map(|(span, _)| *span).find(|span| !span.is_vacancy).unwrap_or(span);
+            // The name was empty before the run and after this span, so what has it now is in nobody's way.
+            let is_bystander = fate.goal.state.exists() && !first.before.exists() && span.after == Some(State::Absent);
             let is_end = |state: &State| {
                 span.after.as_ref().is_some_and(|after| after.inode() == state.inode() && after.matches(state))
             };
             let overlaps = passed.iter().any(|state| state.inode() == fate.goal.state.inode() && is_end(state));
             passed.extend((has_other_names && !span.moment.by_undo).then(|| fate.goal.state.clone()));
             match self.reverse(span, &fate.goal, overlaps) {
-                _ if is_bystander => {
+                outcome if is_bystander && (span.is_vacancy || matches!(outcome, Outcome::Conflict)) => {
                     (stop, fate.remark) = (Some(span.moment.order), fate.remark.or(Some(Remark::Bystander)));
                     break;
                 }

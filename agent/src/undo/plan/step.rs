@@ -45,7 +45,7 @@ pub(super) enum Remark {
     Partial,
     /// A directory that the run made, and that stays because of what else is in it.
     Occupied,
-    /// Somebody else's file, at a name that a rename had left empty.
+    /// Somebody else's file, at a name that the sandbox had left empty.
     Bystander,
     NameTaken,
     Vanished,
