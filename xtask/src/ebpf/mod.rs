@@ -95,6 +95,8 @@ impl Toolchain {
         command
             .current_dir(checkout().join("agent-ebpf/hooks"))
             .env("CARGO_TARGET_DIR", target().join("ebpf"))
+            // The caller's choice would change the bytes.
+            .env("CARGO_INCREMENTAL", "0")
             .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
             .env("RUSTC_WRAPPER", checkout().join("xtask/src/ebpf/reproducible.sh"))
             // No release of Rust ships `core` for BPF, and building it is unstable.
