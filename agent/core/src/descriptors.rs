@@ -2,31 +2,44 @@
 
 use std::{
     ffi::OsString,
-    os::fd::{AsRawFd, OwnedFd},
+    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
+    process,
     sync::OnceLock,
 };
 
 use nix::{
     Result,
-    fcntl::{self, OFlag},
+    fcntl::{self, AT_FDCWD, OFlag},
     sys::stat::Mode,
 };
 
-fn directory() -> Result<&'static OwnedFd> {
-    static DIRECTORY: OnceLock<OwnedFd> = OnceLock::new();
-    let open = || fcntl::open("/proc/self/fd", OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty());
-    match DIRECTORY.get() {
-        Some(directory) => Ok(directory),
-        None => open().map(|opened| DIRECTORY.get_or_init(|| opened)),
-    }
+const DIRECTORY: &str = "/proc/self/fd";
+
+/// Where a descriptor's entry is: a directory, and a path from there.
+fn entry(descriptor: &impl AsRawFd) -> Result<(BorrowedFd<'static>, String)> {
+    static OPENED: OnceLock<(u32, OwnedFd)> = OnceLock::new();
+    let open = || fcntl::open(DIRECTORY, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty());
+    let (owner, directory) = match OPENED.get() {
+        Some(opened) => opened,
+        None => open().map(|directory| OPENED.get_or_init(|| (process::id(), directory)))?,
+    };
+    let number = descriptor.as_raw_fd();
+    // After a fork, the handle lists the parent's descriptors.
+    Ok(if *owner == process::id() {
+        (directory.as_fd(), number.to_string())
+    } else {
+        (AT_FDCWD, format!("{DIRECTORY}/{number}"))
+    })
 }
 
 /// Opens anew what a descriptor names.
 pub fn reopen(descriptor: &impl AsRawFd, flags: OFlag) -> Result<OwnedFd> {
-    fcntl::openat(directory()?, &*descriptor.as_raw_fd().to_string(), flags | OFlag::O_CLOEXEC, Mode::empty())
+    let (directory, path) = entry(descriptor)?;
+    fcntl::openat(directory, &*path, flags | OFlag::O_CLOEXEC, Mode::empty())
 }
 
 /// What the kernel calls the file.
 pub fn path(descriptor: &impl AsRawFd) -> Result<OsString> {
-    fcntl::readlinkat(directory()?, &*descriptor.as_raw_fd().to_string())
+    let (directory, path) = entry(descriptor)?;
+    fcntl::readlinkat(directory, &*path)
 }

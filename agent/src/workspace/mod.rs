@@ -148,7 +148,8 @@ impl Workspace {
 
     /// [`Facts::TRACKED`] and [`Facts::IGNORED`], for a path in the workspace.
     pub fn status(&mut self, path: &Path, is_dir: bool) -> Facts {
-        let (path, home) = (tidy(path), self.home_of(path));
+        let path = tidy(path);
+        let home = self.home_of(&path);
         self.status_in(&home, &path, is_dir)
     }
 

@@ -100,8 +100,7 @@ impl Blob {
         } else if size > TEXT_LIMIT {
             return Ok(vec![format.blob_id(size, content)?]);
         }
-        let mut bytes = Vec::with_capacity(size as usize);
-        content.take(size).read_to_end(&mut bytes)?;
+        let bytes = untrusted::read_all(content, TEXT_LIMIT)?;
         let mut ids: Vec<Vec<u8>> = vec![format.blob_id(bytes.len() as u64, bytes.as_slice())?];
         if bytes.contains(&b'\r') && !bytes.contains(&0) {
             let lines = bytes.split_inclusive(|&byte| byte == b'\n');

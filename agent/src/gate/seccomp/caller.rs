@@ -28,6 +28,8 @@ use nix::{
 use rustix::buffer::spare_capacity;
 use syshold_sys::{notify, process};
 
+use super::node::errno_of;
+
 use super::node::HANDLE;
 use crate::floor::container;
 
@@ -161,7 +163,7 @@ impl Caller {
     /// Up to `limit` bytes of one of the thread's files in `/proc`, which gives all that fits in one read.
     pub fn report(self, name: &str, limit: usize) -> Result<Vec<u8>> {
         let (file, mut bytes) = (self.open(name, OFlag::O_RDONLY)?, Vec::with_capacity(limit));
-        rustix::io::read(file, spare_capacity(&mut bytes)).map_err(errno)?;
+        rustix::io::read(file, spare_capacity(&mut bytes)).map_err(errno_of)?;
         Ok(bytes)
     }
 
@@ -170,7 +172,7 @@ impl Caller {
             let open = || fcntl::openat(directory, "status", OFlag::O_CLOEXEC, Mode::empty());
             let file: OwnedFd = status.take().map_or_else(open, Ok)?;
             let mut text = Vec::with_capacity(4 * PAGE);
-            rustix::io::pread(status.insert(file), spare_capacity(&mut text), 0).map_err(errno)?;
+            rustix::io::pread(status.insert(file), spare_capacity(&mut text), 0).map_err(errno_of)?;
             Ok(Status(text))
         })
     }
@@ -187,10 +189,6 @@ impl Caller {
         let kin = || Some(Kin { parent: field(1)?, group: field(2)?, terminal: field(4)?.cast_unsigned().into() });
         kin().ok_or(Errno::ESRCH)
     }
-}
-
-fn errno(error: rustix::io::Errno) -> Errno {
-    Errno::from_raw(error.raw_os_error())
 }
 
 fn not_open(errno: Errno) -> Errno {

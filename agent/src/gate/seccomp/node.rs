@@ -25,8 +25,8 @@ use syshold_core::descriptors::{self, reopen};
 
 pub const HANDLE: OFlag = OFlag::O_PATH.union(OFlag::O_CLOEXEC);
 
-pub fn errno_of(error: io::Error) -> Errno {
-    error.raw_os_error().map_or(Errno::EIO, Errno::from_raw)
+pub fn errno_of(error: impl Into<io::Error>) -> Errno {
+    error.into().raw_os_error().map_or(Errno::EIO, Errno::from_raw)
 }
 
 #[derive(Clone, Debug)]
