@@ -44,7 +44,7 @@ spec:
         seccompProfile: { type: RuntimeDefault }
       initContainers:
         - name: holds
-          image: syshold:0.1.0
+          image: syshold:0.2.0
           restartPolicy: Always
           command: [syshold-kube, sidecar]
           securityContext: &confined

@@ -1,4 +1,4 @@
-# From the top of the checkout: docker build --file packaging/container/Dockerfile --tag syshold:0.1.0 .
+# From the top of the checkout: docker build --file packaging/container/Dockerfile --tag syshold:0.2.0 .
 FROM docker.io/library/rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .

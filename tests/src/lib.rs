@@ -20,6 +20,7 @@
 //! | `SYSHOLD_TEST_DIR` | `/scratch`, else `/srv` | where the throwaway homes go |
 //! | `SYSHOLD_TEST_TAG` | | runs only the cases with this tag |
 
+pub mod calls;
 pub mod case;
 mod client;
 mod fixture;

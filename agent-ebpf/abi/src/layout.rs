@@ -5,11 +5,12 @@ use bytemuck::{Pod, Zeroable};
 macro_rules! fields {
     ($($name:ident = $path:literal,)*) => {
         #[derive(Clone, Copy)]
-        pub enum Field { $($name,)* }
+        pub enum Field { $($name,)* RegistersCall, RegistersSecond, RegistersThird }
 
         impl Field {
-            /// A struct and a chain of its members, by discriminant.
+            /// A struct and a chain of its members, by discriminant. The registers follow, and depend on the architecture.
             pub const PATHS: &[&str] = &[$($path,)*];
+            pub const COUNT: usize = Self::RegistersThird as usize + 1;
         }
     };
 }
@@ -57,9 +58,6 @@ fields! {
     MountRoot = "vfsmount.mnt_root",
     PathDentry = "path.dentry",
     PathMount = "path.mnt",
-    RegistersCall = "pt_regs.orig_ax",
-    RegistersSecond = "pt_regs.si",
-    RegistersThird = "pt_regs.dx",
     SockAddress4 = "sock.__sk_common.skc_rcv_saddr",
     SockAddress6 = "sock.__sk_common.skc_v6_rcv_saddr",
     SockFamily = "sock.__sk_common.skc_family",
@@ -83,4 +81,19 @@ fields! {
 /// Byte offsets, by [`Field`].
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Layout(pub [u32; Field::PATHS.len()]);
+pub struct Layout(pub [u32; Field::COUNT]);
+
+/// The numbers of the system calls that the hooks tell apart. One object serves every architecture.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Calls {
+    pub creat: u32,
+    pub execveat: u32,
+    pub fallocate: u32,
+    pub ftruncate: u32,
+    pub io_submit: u32,
+    pub open: u32,
+    pub openat: u32,
+    pub openat2: u32,
+    pub truncate: u32,
+}

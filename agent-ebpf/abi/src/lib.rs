@@ -12,7 +12,7 @@ mod state;
 pub mod steps;
 
 pub use hold::{Hold, HoldKey, RawVerdict, Ruling};
-pub use layout::{Field, Layout};
+pub use layout::{Calls, Field, Layout};
 pub use marks::{Marks, Place, Rights};
 pub use names::{Class, Filter, Name};
 pub use query::{Finding, Query};

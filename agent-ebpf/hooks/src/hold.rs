@@ -94,7 +94,7 @@ fn end(key: &HoldKey) {
 #[inline(always)]
 fn resume(slot: &Slot, key: &HoldKey, entry: &Hold, hold: &mut Hold) -> i32 {
     *hold = *entry;
-    kernel::barrier();
+    kernel::fence();
     let (ruling, is_torn): (Ruling, bool) = (hold.answer.ruling, fresh(&entry.digest) != key.digest);
     if is_torn || ruling.is_empty() && kernel::now() < hold.deadline && Task::daemon_is_alive() {
         return ERESTARTNOINTR;

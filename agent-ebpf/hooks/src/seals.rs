@@ -47,6 +47,7 @@ pub fn seal(inode: Inode, file: &Identity) -> u64 {
         SEALS.insert_new(file, &kernel::unique());
     }
     let seal: u64 = SEALS.get(file).map_or(0, |seal| *seal);
+    kernel::fence();
     if inode.has_writer() { 0 } else { seal }
 }
 

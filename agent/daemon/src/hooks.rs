@@ -15,8 +15,9 @@ use aya::{
 use aya_log::EbpfLogger;
 use aya_obj::Object;
 use bytemuck::{Pod, Zeroable};
-use syshold_abi::{Btrfs, Config, Directories, Field, Hold, HoldKey, Layout, Pulse, Sandbox};
+use syshold_abi::{Btrfs, Calls, Config, Directories, Field, Hold, HoldKey, Layout, Pulse, Sandbox};
 use syshold_sys::{
+    arch::{REGISTERS, calls},
     bpf::{self, Plain},
     process,
 };
@@ -29,6 +30,18 @@ const KERNEL_TYPES: &str = "/sys/kernel/btf/vmlinux";
 const BTRFS_TYPES: &str = "/sys/kernel/btf/btrfs";
 /// The first Landlock ABI that keeps signals inside a domain.
 const SCOPED_ABI: u32 = 6;
+
+const CALLS: Calls = Calls {
+    creat: calls::SYS_creat as u32,
+    execveat: calls::SYS_execveat as u32,
+    fallocate: calls::SYS_fallocate as u32,
+    ftruncate: calls::SYS_ftruncate as u32,
+    io_submit: calls::SYS_io_submit as u32,
+    open: calls::SYS_open as u32,
+    openat: calls::SYS_openat as u32,
+    openat2: calls::SYS_openat2 as u32,
+    truncate: calls::SYS_truncate as u32,
+};
 
 pub struct Hooks {
     pub programs: Programs,
@@ -67,10 +80,6 @@ impl Hooks {
         if kernel.arity("bpf_lsm_path_unlink").is_none() {
             bail!("this kernel has no eBPF hooks on paths; use one built with CONFIG_BPF_LSM and CONFIG_SECURITY_PATH");
         }
-        let mut layout: Layout = Layout::zeroed();
-        for (offset, path) in layout.0.iter_mut().zip(Field::PATHS) {
-            *offset = kernel.offset(path)?;
-        }
         let unscoped: bool = process::landlock_abi()
             .context("Landlock is not available; add `landlock` to the `lsm=` boot option")?
             < SCOPED_ABI;
@@ -78,7 +87,8 @@ impl Hooks {
         let mut object: Ebpf = EbpfLoader::new()
             .btf(None)
             .allow_unsupported_maps()
-            .override_global("LAYOUT", &Plain(layout), true)
+            .override_global("LAYOUT", &Plain(layout(&kernel)?), true)
+            .override_global("CALLS", &Plain(CALLS), true)
             .override_global("CONFIG", &Plain(config), true)
             .load(OBJECT)
             .context("cannot make the eBPF maps")?;
@@ -103,6 +113,16 @@ impl Hooks {
             diagnostics: EbpfLogger::init(&mut object)?,
         })
     }
+}
+
+fn layout(kernel: &Btf<'_>) -> Result<Layout> {
+    let registers = [REGISTERS.call, REGISTERS.second_argument, REGISTERS.third_argument];
+    let places = Field::PATHS.iter().map(|&path| (path, 0)).chain(registers);
+    let mut layout = Layout::zeroed();
+    for (offset, (path, past)) in layout.0.iter_mut().zip(places) {
+        *offset = kernel.offset(path)? + past;
+    }
+    Ok(layout)
 }
 
 /// The object, and the kernel's copy of its types.

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use aya::{
     Ebpf,
     maps::{HashMap, MapData},
@@ -171,7 +171,7 @@ fn attach_to_cgroup(program: &mut CgroupSockAddr, instance: &Instance) -> Result
 fn runs_lsm_programs(object: &mut Ebpf, loader: &Loader, kernel: &Btf<'_>) -> Result<bool> {
     let target: u32 = kernel.function(&format!("bpf_lsm_{ORACLE}")).context("this kernel has no eBPF LSM")?;
     let _link: OwnedFd = bpf::attach(loader.load(ORACLE, BPF_LSM_MAC, target)?.as_fd())
-        .map_err(|errno| anyhow::anyhow!("cannot attach an eBPF LSM program ({errno}); use `--backend seccomp`"))?;
+        .map_err(|errno| anyhow!("{}; use `--backend seccomp`", cannot_attach(errno)))?;
     let mut sandboxes: HashMap<&mut MapData, u64, Plain<Sandbox>> =
         object.map_mut("SANDBOXES").context("the hooks have no sandboxes")?.try_into()?;
     // No cgroup has the id zero.
@@ -180,6 +180,18 @@ fn runs_lsm_programs(object: &mut Ebpf, loader: &Loader, kernel: &Btf<'_>) -> Re
     let is_answered: bool = bpf::query(File::open("/")?.as_fd(), &Query { token, ..Query::zeroed() }).is_some();
     sandboxes.remove(&0)?;
     Ok(is_answered)
+}
+
+fn cannot_attach(errno: Errno) -> String {
+    match errno {
+        // The kernel's own `ENOTSUPP`, which no C library names.
+        Errno::UnknownErrno => {
+            "this kernel cannot attach eBPF programs to its functions, which on arm64 takes Linux 6.4 \
+                                or later with CONFIG_DYNAMIC_FTRACE_WITH_DIRECT_CALLS"
+                .into()
+        }
+        _ => format!("cannot attach an eBPF LSM program ({errno})"),
+    }
 }
 
 /// One thread passes a hook in a loop, and another on the same CPU keeps waking up and passing it too.

@@ -1,18 +1,20 @@
 //! Compiles the table of refusals into one seccomp program.
 
-use std::{collections::BTreeMap, mem::offset_of};
+use std::{collections::BTreeMap, env::consts::ARCH, mem::offset_of};
 
 use anyhow::{Context, Result};
 use libc::{BPF_ABS, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JGT, BPF_JMP, BPF_LD, BPF_RET, BPF_W, seccomp_data, sock_filter};
 use seccompiler::{
     BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
-    SeccompRule, TargetArch,
+    SeccompRule,
 };
-use syshold_sys::spawn::HANDOVER_FLAGS;
+use syshold_sys::{
+    arch::{AUDIT_ARCH, UNASSIGNED},
+    spawn::HANDOVER_FLAGS,
+};
 
-use super::refusals::{self, NEWEST_CALL, Refusal, Test, UNASSIGNED};
+use super::refusals::{self, NEWEST_CALL, Refusal, Test};
 
-const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
 const ALLOW: sock_filter = statement(BPF_RET, libc::SECCOMP_RET_ALLOW);
 
 /// One program and not one for each errno: the kernel compiles each filter, and runs them all on a call that any of them
@@ -43,7 +45,7 @@ pub fn on_handover(action: u32, program: &[sock_filter]) -> Vec<sock_filter> {
 
 /// Goes on past its end if it refuses nothing. `action` stands in for each errno.
 fn refusing(is_wanted: fn(&Refusal) -> bool, action: Option<u32>) -> Result<Vec<sock_filter>> {
-    let mut program: Vec<sock_filter> = known_calls_only().to_vec();
+    let mut program: Vec<sock_filter> = known_calls_only();
     for refusal in refusals::all().into_iter().filter(is_wanted) {
         let part: BpfProgram =
             compile_one(&refusal).with_context(|| format!("cannot refuse {} ({})", refusal.what, refusal.reason))?;
@@ -52,18 +54,25 @@ fn refusing(is_wanted: fn(&Refusal) -> bool, action: Option<u32>) -> Result<Vec<
     Ok(program)
 }
 
-/// `ENOSYS` for the 32-bit entry point, which seccompiler would answer by killing, and for numbers outside our table,
-/// which include all of x32.
-fn known_calls_only() -> [sock_filter; 7] {
-    [
+/// `ENOSYS` for the 32-bit entry point, which seccompiler would answer by killing, and for numbers that Linux 6.12 does
+/// not have, which a later kernel may use.
+fn known_calls_only() -> Vec<sock_filter> {
+    let unknown = statement(BPF_RET, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32);
+    let mut program = vec![
         statement(BPF_LD | BPF_W | BPF_ABS, offset_of!(seccomp_data, arch) as u32),
-        sock_filter { jf: 4, ..statement(BPF_JMP | BPF_JEQ, AUDIT_ARCH_X86_64) },
+        sock_filter { jf: 2, ..statement(BPF_JMP | BPF_JEQ, AUDIT_ARCH) },
         statement(BPF_LD | BPF_W | BPF_ABS, offset_of!(seccomp_data, nr) as u32),
-        sock_filter { jt: 2, ..statement(BPF_JMP | BPF_JGT, NEWEST_CALL as u32) },
-        sock_filter { jt: 2, ..statement(BPF_JMP | BPF_JGE, UNASSIGNED.end as u32) },
-        sock_filter { jf: 1, ..statement(BPF_JMP | BPF_JGE, UNASSIGNED.start as u32) },
-        statement(BPF_RET, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32),
-    ]
+        sock_filter { jf: 1, ..statement(BPF_JMP | BPF_JGT, NEWEST_CALL as u32) },
+        unknown,
+    ];
+    for gap in UNASSIGNED {
+        program.extend([
+            sock_filter { jt: 2, ..statement(BPF_JMP | BPF_JGE, gap.end as u32) },
+            sock_filter { jf: 1, ..statement(BPF_JMP | BPF_JGE, gap.start as u32) },
+            unknown,
+        ]);
+    }
+    program
 }
 
 const fn statement(code: u32, k: u32) -> sock_filter {
@@ -91,7 +100,7 @@ fn compile_one(refusal: &Refusal) -> Result<BpfProgram, BackendError> {
         }
     }
     let refuse: SeccompAction = SeccompAction::Errno(refusal.errno as u32);
-    SeccompFilter::new(calls, SeccompAction::Allow, refuse, TargetArch::x86_64)?.try_into()
+    SeccompFilter::new(calls, SeccompAction::Allow, refuse, ARCH.try_into()?)?.try_into()
 }
 
 fn condition(test: &Test) -> Result<SeccompCondition, BackendError> {

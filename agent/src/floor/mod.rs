@@ -1,6 +1,8 @@
 //! What is set up before the command starts and stays in force whatever dies: Landlock, a seccomp filter, no
 //! privileges, and limits. [`Launch::spawn`] puts them together.
 
+#[cfg(test)]
+pub(crate) mod account;
 mod cgroup;
 pub(crate) mod container;
 mod copies;

@@ -1,17 +1,15 @@
 //! The system calls that no sandbox may make, each with its errno and its reason. `docs/floor.md` lists them, and a test
 //! keeps the two the same.
 
-use std::{ops::Range, sync::LazyLock};
+use std::sync::LazyLock;
 
-use libc::*;
 use nix::errno::Errno;
+use syshold_sys::arch::{ABSENT, calls::*};
 
 use Test::{Has, Is, IsNot, NotNull};
 
 /// `mseal`, the last call of Linux 6.12. A later one may be a new way to do what a gate holds, so it gets `ENOSYS`.
 pub const NEWEST_CALL: c_long = SYS_mseal;
-/// Numbers that Linux 6.12 leaves free. A later kernel may use them too.
-pub const UNASSIGNED: Range<c_long> = 336..SYS_pidfd_send_signal;
 
 /// A test of one argument, by its index. All but `NotNull` look at the low 32 bits only, as the kernel does.
 #[derive(Clone, Copy, Debug)]
@@ -97,7 +95,7 @@ pub fn all() -> Vec<Refusal> {
 }
 
 fn always(calls: &[c_long]) -> Vec<Case> {
-    calls.iter().map(|&call| (call, Vec::new())).collect()
+    calls.iter().filter(|&&call| call != ABSENT).map(|&call| (call, Vec::new())).collect()
 }
 
 fn ioctls(requests: &[Ioctl]) -> Vec<Case> {

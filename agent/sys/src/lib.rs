@@ -2,6 +2,7 @@
 //! supervisor both use.
 #![allow(unsafe_code)]
 
+pub mod arch;
 #[cfg(feature = "bpf")]
 pub mod bpf;
 pub mod cgroup;

@@ -177,6 +177,7 @@ pub fn under_filters<T: Send>(filters: &[&[libc::sock_filter]], work: impl FnOnc
 }
 
 /// `getpid` through the 32-bit entry point.
+#[cfg(target_arch = "x86_64")]
 pub fn getpid_32() -> i32 {
     const GETPID_32: i32 = 20;
     let result: i32;

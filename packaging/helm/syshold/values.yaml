@@ -1,5 +1,5 @@
 # Built from packaging/container/Dockerfile. The daemon serves only a syshold of the same build.
-image: syshold:0.1.0
+image: syshold:0.2.0
 imagePullPolicy: IfNotPresent
 
 daemon:
@@ -9,7 +9,6 @@ daemon:
   socketDirectory: /run/syshold
   nodeSelector:
     kubernetes.io/os: linux
-    kubernetes.io/arch: amd64
   tolerations: []
   # No limit: every sandbox on the node ends with the daemon.
   resources:

@@ -16,6 +16,7 @@ use anyhow::{Context, Result};
 use fastrand::Rng;
 use libc::*;
 use nix::errno::Errno;
+use syshold_tests::calls;
 
 const NAMES: [&str; 7] = ["a", "b", "c", "d", "e", "f", "g"];
 /// Open files are moved here, so that their numbers are the same in every run.
@@ -97,37 +98,37 @@ impl Dice {
     }
 
     #[rustfmt::skip]
-    fn call(&mut self) -> (&'static str, c_long, Vec<Argument>) {
+    fn call(&mut self) -> (&'static str, Vec<Argument>) {
         let (attribute, same) = (|| text("user.mark".into()), || Number(-1));
         match self.0.u8(..34) {
-            0..6 => ("openat", SYS_openat, vec![self.start(), self.path(), self.open_flags(O_NOFOLLOW), self.mode()]),
-            6 => ("open", SYS_open, vec![self.followed(), self.open_flags(0), self.mode()]),
-            7..9 => ("write", SYS_write, vec![self.slot(), text("abcdefgh".into()), Number(self.0.i64(1..9))]),
-            9..12 => ("mkdirat", SYS_mkdirat, vec![self.start(), self.path(), self.mode()]),
-            12 => ("mknod", SYS_mknod, vec![self.path(), self.one_of(&[0o644, 0o10644, 0o140600, 0o40755])]),
-            13..15 => ("symlinkat", SYS_symlinkat, vec![text(self.relative()), self.start(), self.path()]),
-            15 => ("link", SYS_link, vec![self.path(), self.path()]),
-            16 => ("linkat", SYS_linkat, vec![
+            0..6 => ("openat", vec![self.start(), self.path(), self.open_flags(O_NOFOLLOW), self.mode()]),
+            6 => ("open", vec![self.followed(), self.open_flags(0), self.mode()]),
+            7..9 => ("write", vec![self.slot(), text("abcdefgh".into()), Number(self.0.i64(1..9))]),
+            9..12 => ("mkdirat", vec![self.start(), self.path(), self.mode()]),
+            12 => ("mknod", vec![self.path(), self.one_of(&[0o644, 0o10644, 0o140600, 0o40755])]),
+            13..15 => ("symlinkat", vec![text(self.relative()), self.start(), self.path()]),
+            15 => ("link", vec![self.path(), self.path()]),
+            16 => ("linkat", vec![
                 self.start(), self.followed(), self.start(), self.path(), Number(AT_SYMLINK_FOLLOW.into()),
             ]),
-            17..20 => ("unlinkat", SYS_unlinkat, vec![self.start(), self.path(), self.one_of(&[0, AT_REMOVEDIR])]),
-            20 => ("rmdir", SYS_rmdir, vec![self.path()]),
-            21..25 => ("renameat2", SYS_renameat2, vec![
+            17..20 => ("unlinkat", vec![self.start(), self.path(), self.one_of(&[0, AT_REMOVEDIR])]),
+            20 => ("rmdir", vec![self.path()]),
+            21..25 => ("renameat2", vec![
                 self.start(), self.path(), self.start(), self.path(), self.one_of(&[0, 0, 0, 0, 1, 2, 3]),
             ]),
-            25 => ("truncate", SYS_truncate, vec![self.followed(), Number(self.0.i64(-1..20))]),
-            26 => ("fchmodat", SYS_fchmodat, vec![self.start(), self.followed(), self.one_of(&[0o700, 0o755, 0o1777])]),
-            27 => ("fchmod", SYS_fchmod, vec![self.slot(), self.one_of(&[0o700, 0o755, 0o4755])]),
-            28 => ("fchownat", SYS_fchownat, vec![
+            25 => ("truncate", vec![self.followed(), Number(self.0.i64(-1..20))]),
+            26 => ("fchmodat", vec![self.start(), self.followed(), self.one_of(&[0o700, 0o755, 0o1777])]),
+            27 => ("fchmod", vec![self.slot(), self.one_of(&[0o700, 0o755, 0o4755])]),
+            28 => ("fchownat", vec![
                 self.start(), self.path(), self.one_of(&[-1, -1, 0]), same(), self.lookup_flags(),
             ]),
-            29 => ("utimensat", SYS_utimensat, vec![self.start(), self.path(), self.times(), self.lookup_flags()]),
-            30 => ("futimens", SYS_utimensat, vec![self.slot(), Number(0), self.times(), Number(0)]),
-            31 => ("lsetxattr", SYS_lsetxattr, vec![
+            29 => ("utimensat", vec![self.start(), self.path(), self.times(), self.lookup_flags()]),
+            30 => ("utimensat", vec![self.slot(), Number(0), self.times(), Number(0)]),
+            31 => ("lsetxattr", vec![
                 self.path(), attribute(), text("value".into()), Number(5), self.one_of(&[0, XATTR_CREATE]),
             ]),
-            32 => ("removexattr", SYS_removexattr, vec![self.path(), attribute()]),
-            _ => ("umask", SYS_umask, vec![self.one_of(&[0, 0o22, 0o77])]),
+            32 => ("removexattr", vec![self.path(), attribute()]),
+            _ => ("umask", vec![self.one_of(&[0, 0o22, 0o77])]),
         }
     }
 }
@@ -136,8 +137,8 @@ fn text(text: String) -> Argument {
     Text(CString::new(text).expect("no name has a NUL"))
 }
 
-fn make(number: c_long, arguments: &[Argument]) -> nix::Result<c_long> {
-    let mut words: [i64; 5] = [0; 5];
+fn make(name: &str, arguments: &[Argument]) -> nix::Result<c_long> {
+    let mut words: [i64; 6] = [0; 6];
     for (word, argument) in words.iter_mut().zip(arguments) {
         *word = match argument {
             Number(number) => *number,
@@ -145,6 +146,7 @@ fn make(number: c_long, arguments: &[Argument]) -> nix::Result<c_long> {
             Words(words) => words.as_ptr() as i64,
         };
     }
+    let (number, words) = calls::resolve(name, words).expect("it is a call");
     // SAFETY: none of these calls writes to memory, and the kernel checks the pointers that it reads.
     Errno::result(unsafe { syscall(number, words[0], words[1], words[2], words[3], words[4]) })
 }
@@ -185,8 +187,8 @@ fn main() -> Result<()> {
         |index: usize| env::args().nth(index).and_then(|word| word.parse::<u64>().ok()).context("usage: SEED CALLS");
     let mut dice: Dice = Dice(Rng::with_seed(number(1)?));
     for _ in 0..number(2)? {
-        let ((name, call, arguments), slot) = (dice.call(), dice.pick(&SLOTS));
-        let result: String = match make(call, &arguments) {
+        let ((name, arguments), slot) = (dice.call(), dice.pick(&SLOTS));
+        let result: String = match make(name, &arguments) {
             Ok(descriptor) if name.starts_with("open") => keep(descriptor as c_int, slot),
             Ok(value) => value.to_string(),
             Err(errno) => format!("{errno:?}"),

@@ -41,6 +41,7 @@ pub struct Case {
     #[serde(default)]
     pub tags: Vec<String>,
     backend: Option<Backend>,
+    architecture: Option<String>,
     #[serde(default)]
     files: BTreeMap<String, String>,
     root_setup: Option<String>,
@@ -88,7 +89,7 @@ impl Case {
     }
 }
 
-/// The cases in `tests/DIRECTORY/*.toml` that are for this back end and have the tag that was asked for.
+/// The cases in `tests/DIRECTORY/*.toml` that are for this back end and architecture, and have the tag that was asked for.
 pub fn load(directory: &str) -> Result<Vec<Case>> {
     let entries: fs::ReadDir = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(directory))?;
     let mut paths: Vec<PathBuf> = entries.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?;
@@ -99,6 +100,7 @@ pub fn load(directory: &str) -> Result<Vec<Case>> {
     }
     let tag: Option<String> = env::var("SYSHOLD_TEST_TAG").ok();
     cases.retain(|case| case.backend.is_none_or(|only| only == backend()));
+    cases.retain(|case| case.architecture.as_ref().is_none_or(|only| only == env::consts::ARCH));
     cases.retain(|case| tag.as_ref().is_none_or(|tag| case.tags.contains(tag)));
     ensure!(!cases.is_empty(), "no case in {directory} is selected");
     Ok(cases)

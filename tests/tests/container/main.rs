@@ -12,11 +12,10 @@ fn run(flags: &str) -> String {
 #[test]
 fn the_filter_refuses_what_the_gate_would_otherwise_use() {
     let world = World::new();
-    // unshare and pidfd_getfd
-    for call in ["272 0", "438 -1 0 0"] {
+    for call in ["unshare 0", "pidfd_getfd -1 0 0"] {
         world.sh(&format!("probe-container probe {call}")).exits(1).says("EPERM");
     }
-    world.sh("probe 272 0").ok();
+    world.sh("probe unshare 0").ok();
 }
 
 #[test]

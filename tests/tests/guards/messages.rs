@@ -21,11 +21,15 @@ const UNDER_A_LISTENER: &str = r#"python3 -c '
 import ctypes, os, struct, subprocess, sys
 libc, allow = ctypes.CDLL(None), ctypes.create_string_buffer(struct.pack("HBBI", 6, 0, 0, 0x7FFF0000))
 libc.prctl(38, 1, 0, 0, 0)
-assert libc.syscall(317, 1, 8, struct.pack("HP", 1, ctypes.addressof(allow))) > 0
+assert libc.syscall(int(sys.argv[1]), 1, 8, struct.pack("HP", 1, ctypes.addressof(allow))) > 0
 sys.exit(subprocess.call("syshold run --backend seccomp -- true".split()))
 '"#;
 
 #[test]
 fn another_seccomp_listener_is_explained() {
-    World::new().sh(UNDER_A_LISTENER).exits(125).says("mirrored networking").says("networkingMode=nat");
+    World::new()
+        .sh(&format!("{UNDER_A_LISTENER} {}", libc::SYS_seccomp))
+        .exits(125)
+        .says("mirrored networking")
+        .says("networkingMode=nat");
 }

@@ -29,7 +29,7 @@ const NAMED: [(&str, &[&str]); 24] = [
     ("cat ~/.local/state/syshold/latest/log.jsonl; ls ~/.local/state/syshold", &["closed place"]),
     ("unshare --user true", &["user namespaces", "No flag or rule"]),
     ("probe socket 40 SOCK_STREAM 0", &["sockets that are not"]),
-    ("probe 321 0 0 0", &["`bpf`"]),
+    ("probe bpf 0 0 0", &["`bpf`"]),
 ];
 
 /// A command that fails, and why syshold says nothing of it.
@@ -37,7 +37,7 @@ const SILENT: [(&str, &str); 6] = [
     ("cat ~/Documents/missing", "it does not exist"),
     ("cat /var/cache/debconf/passwords.dat || touch /usr/new", "the file's mode refuses it anyway"),
     ("ln ~/Documents/diary here", "programs fall back on a copy"),
-    ("probe 425 1 0", "programs do without io_uring"),
+    ("probe io_uring_setup 1 0", "programs do without io_uring"),
     ("probe socket 2 SOCK_STREAM 262", "programs fall back from MPTCP"),
     ("echo x >> ~/.bash_history", "tools only try it"),
 ];

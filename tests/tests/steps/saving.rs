@@ -20,13 +20,14 @@ fn appends_and_renames_store_no_copy() {
 fn a_descriptor_that_appends_destroys_nothing_unsaved() {
     const IOCB: &str = "pack(q(QLLSsLQQqQLL), 0, 0, 0x20, 1, 0, fileno F, unpack(q(Q), pack(q(p), $x)), 1, 0, 0, 0, 0)";
     let world = World::new();
+    let [fallocate, io_setup, io_submit] = [libc::SYS_fallocate, libc::SYS_io_setup, libc::SYS_io_submit];
     let asynchronous = format!(
-        "$x = q(X); $c = pack(q(Q), 0); syscall 206, 1, $c; $b = {IOCB}; $l = pack(q(p), $b); syscall 209, unpack(q(Q), $c), 1, $l"
+        "$x = q(X); $c = pack(q(Q), 0); syscall {io_setup}, 1, $c; $b = {IOCB}; $l = pack(q(p), $b); syscall {io_submit}, unpack(q(Q), $c), 1, $l"
     );
     let ways = [
         "truncate F, 3",
         "fcntl F, 4, 0; sysseek F, 0, 0; syswrite F, q(X)",
-        "syscall 285, fileno F, 3, 0, 4",
+        &format!("syscall {fallocate}, fileno F, 3, 0, 4"),
         &asynchronous,
     ];
     for (index, way) in ways.iter().enumerate() {

@@ -19,7 +19,10 @@ use nix::{
     },
     unistd::{self, Pid, UnlinkatFlags},
 };
-use syshold_sys::notify::{Listener, Notification};
+use syshold_sys::{
+    arch::calls,
+    notify::{Listener, Notification},
+};
 
 const HANDLE: OFlag = OFlag::O_PATH.union(OFlag::O_CLOEXEC);
 /// No row has a longer path.
@@ -31,7 +34,7 @@ pub fn traps() -> [sock_filter; 8] {
     let load = |offset: usize| instruction(BPF_LD | BPF_W | BPF_ABS, offset as u32, 0, 0);
     [
         load(offset_of!(seccomp_data, nr)),
-        instruction(BPF_JMP | BPF_JEQ, libc::SYS_unlink as u32, 4, 0),
+        instruction(BPF_JMP | BPF_JEQ, calls::SYS_unlink as u32, 4, 0),
         instruction(BPF_JMP | BPF_JEQ, libc::SYS_unlinkat as u32, 3, 0),
         instruction(BPF_JMP | BPF_JEQ, libc::SYS_openat as u32, 0, 3),
         load(offset_of!(seccomp_data, args) + 2 * 8),
@@ -54,7 +57,7 @@ pub fn serve(listener: &Listener) {
 /// `callers` are their directories in `/proc`.
 fn answer(listener: &Listener, call: &Notification, callers: &mut HashMap<Pid, OwnedFd>) -> Result<()> {
     let [start, address, flags, mode, ..] = match call.number {
-        libc::SYS_unlink => [libc::AT_FDCWD as u64, call.arguments[0], 0, 0, 0, 0],
+        calls::SYS_unlink => [libc::AT_FDCWD as u64, call.arguments[0], 0, 0, 0, 0],
         _ => call.arguments,
     };
     let mut bytes = [0; PATH_LIMIT];

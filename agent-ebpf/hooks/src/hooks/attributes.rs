@@ -6,15 +6,13 @@ use syshold_abi::{Field, Identity, Kind, Marks, RawVerdict, Text, Traits, routin
 use super::{pointer, staging};
 use crate::{
     kernel::{
-        Dentry, File, Inode, Path, Pointer, Task,
+        CALLS, Dentry, File, Inode, Path, Pointer, Task,
         errno::{EPERM, ETXTBSY},
     },
     marks::{self, identify},
     sandbox::{Outcome, Sandbox, hook},
     seals,
 };
-
-pub const TRUNCATE: u64 = 76;
 
 #[inline(always)]
 pub fn change(sandbox: &mut Sandbox, path: &Path, kind: Kind, mark: Marks, traits: Traits) -> Outcome {
@@ -64,8 +62,6 @@ pub fn beyond_append(file: File) -> i32 {
 /// Before each write. A descriptor may be older than the sandbox's marks, so its open is not enough to go by.
 #[inline(always)]
 pub fn before_write(file: File) -> i32 {
-    const IO_SUBMIT: u64 = 209;
-    const FALLOCATE: u64 = 285;
     const FALLOC_FL_KEEP_SIZE: u32 = 1;
     let Some(inode) = file.inode().filter(|inode| inode.is_regular()) else { return 0 };
     if staging::is_staged(inode) {
@@ -77,12 +73,10 @@ pub fn before_write(file: File) -> i32 {
     if !file.only_appends() {
         return 0;
     }
-    match Task::current().call() {
-        FALLOCATE if Task::current().second_argument() as u32 & !FALLOC_FL_KEEP_SIZE == 0 => 0,
-        // The flags of an asynchronous write are in memory, and may include `RWF_NOAPPEND`.
-        FALLOCATE | IO_SUBMIT => beyond_append(file),
-        _ => 0,
-    }
+    let call = Task::current().call();
+    let frees = call.is(&CALLS.fallocate) && Task::current().second_argument() as u32 & !FALLOC_FL_KEEP_SIZE != 0;
+    // The flags of an asynchronous write are in memory, and may include `RWF_NOAPPEND`.
+    if frees || call.is(&CALLS.io_submit) { beyond_append(file) } else { 0 }
 }
 
 #[inline(always)]
@@ -99,9 +93,9 @@ fn chmod(path: impl FnOnce() -> Path) -> i32 {
 #[lsm(hook = "path_truncate")]
 fn path_truncate(context: LsmContext) -> i32 {
     // Linux 6.1 also comes here for `ftruncate` and `O_TRUNC`, which were judged at the open.
-    let inside = |sandbox: &mut Sandbox| match Task::current().call() {
-        TRUNCATE => change(sandbox, &Path::new(pointer(&context, 0)), Kind::WRITE, Marks::WRITE, Traits::empty()),
-        _ => Ok(()),
+    let inside = |sandbox: &mut Sandbox| match Task::current().call().is(&CALLS.truncate) {
+        true => change(sandbox, &Path::new(pointer(&context, 0)), Kind::WRITE, Marks::WRITE, Traits::empty()),
+        false => Ok(()),
     };
     hook(inside, || ())
 }
@@ -152,7 +146,6 @@ fn inode_setattr_mapped(context: LsmContext) -> i32 {
 fn set_attributes(dentry: Pointer, attributes: Pointer) -> i32 {
     const ATTR_SIZE: u32 = 1 << 3;
     const ATTR_FILE: u32 = 1 << 13;
-    const FTRUNCATE: u64 = 77;
     const ATTR_TIMES_SET: u32 = 1 << 16;
     const ATTR_TOUCH: u32 = 1 << 17;
     let valid: u32 = attributes.load(Field::IattrValid);
@@ -162,7 +155,7 @@ fn set_attributes(dentry: Pointer, attributes: Pointer) -> i32 {
     {
         written_by(Task::sandbox().unwrap_or(0), &file);
     }
-    if valid & (ATTR_SIZE | ATTR_FILE) == ATTR_SIZE | ATTR_FILE && Task::current().call() == FTRUNCATE {
+    if valid & (ATTR_SIZE | ATTR_FILE) == ATTR_SIZE | ATTR_FILE && Task::current().call().is(&CALLS.ftruncate) {
         return match attributes.follow(Field::IattrFile).map(File) {
             Some(file) if file.inode().is_some_and(staging::is_staged) => staging::first_write(file),
             file => file.map_or(0, beyond_append),

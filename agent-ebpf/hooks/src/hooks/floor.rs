@@ -10,9 +10,9 @@ use aya_ebpf::{
 };
 use syshold_abi::{Identity, Kind, Rights, Text, Traits};
 
-use super::{attributes::TRUNCATE, pointer};
+use super::pointer;
 use crate::{
-    kernel::{Cache, Dentry, File, Path, Task, errno::EPERM, fresh},
+    kernel::{CALLS, Cache, Dentry, File, Path, Task, errno::EPERM, fresh},
     marks::{Scoped, identify},
     moves,
     sandbox::{Outcome, Sandbox, hook},
@@ -138,9 +138,9 @@ fn before_file_open(context: LsmContext) -> i32 {
 
 #[lsm(hook = "path_truncate")]
 fn before_path_truncate(context: LsmContext) -> i32 {
-    before(|sandbox| match Task::current().call() {
-        TRUNCATE => require(sandbox, &Path::new(pointer(&context, 0)), Rights::CHANGE, Traits::empty()),
-        _ => Ok(()),
+    before(|sandbox| match Task::current().call().is(&CALLS.truncate) {
+        true => require(sandbox, &Path::new(pointer(&context, 0)), Rights::CHANGE, Traits::empty()),
+        false => Ok(()),
     })
 }
 

@@ -5,18 +5,13 @@ use syshold_abi::{Kind, RawVerdict, Ruling, Text, Traits};
 
 use crate::{
     kernel::{
-        File, Inode, Table, Task,
+        CALLS, File, Inode, Table, Task,
         errno::{EPERM, UNHEARD},
     },
     marks::identify,
     sandbox::{Outcome, Sandbox, hook},
     shares::Share,
 };
-
-const OPEN: u64 = 2;
-const CREAT: u64 = 85;
-const OPENAT: u64 = 257;
-const OPENAT2: u64 = 437;
 
 /// From an inode's address to an account. Unlike a mark, an entry forbids, so none is ever dropped to make room.
 #[btf_map]
@@ -26,9 +21,15 @@ static STAGED: Table<u64, u32, { Share::Staged.capacity() }> = Table::new();
 #[inline(always)]
 pub fn is_ordered(answer: &RawVerdict) -> Result<bool, i32> {
     match answer.ruling.contains(Ruling::STAGE) {
-        true if !matches!(Task::current().call(), OPEN | CREAT | OPENAT | OPENAT2) => Err(EPERM),
+        true if !is_in_open() => Err(EPERM),
         is_ordered => Ok(is_ordered),
     }
+}
+
+#[inline(always)]
+fn is_in_open() -> bool {
+    let call = Task::current().call();
+    call.is(&CALLS.openat) || call.is(&CALLS.open) || call.is(&CALLS.creat) || call.is(&CALLS.openat2)
 }
 
 #[inline(always)]

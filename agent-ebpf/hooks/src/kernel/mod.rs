@@ -12,7 +12,7 @@ mod tasks;
 use core::{arch::asm, ffi::c_void, ptr};
 
 use aya_ebpf::helpers::generated as bpf;
-use syshold_abi::{Config, Field, Layout, Name};
+use syshold_abi::{Calls, Config, Field, Layout, Name};
 
 pub use files::{Dentry, File, Inode, Path, Trail};
 pub use maps::{Array, Cache, Counter, Local, Table, add};
@@ -33,7 +33,19 @@ pub mod errno {
 
 // The loader fills these in and freezes them, so to the verifier they are constants.
 #[unsafe(no_mangle)]
-static LAYOUT: Layout = Layout([0; Field::PATHS.len()]);
+static LAYOUT: Layout = Layout([0; Field::COUNT]);
+#[unsafe(no_mangle)]
+pub static CALLS: Calls = Calls {
+    creat: 0,
+    execveat: 0,
+    fallocate: 0,
+    ftruncate: 0,
+    io_submit: 0,
+    open: 0,
+    openat: 0,
+    openat2: 0,
+    truncate: 0,
+};
 #[unsafe(no_mangle)]
 pub static CONFIG: Config = Config { key: [0; 2], unscoped: 0 };
 
@@ -146,11 +158,11 @@ pub fn read_user<T: Copy>(address: u64, value: &mut T) {
     unsafe { bpf::bpf_probe_read_user(ptr::from_mut(value).cast(), size_of::<T>() as u32, address as *const c_void) };
 }
 
-/// Keeps the compiler from moving reads across this point.
+/// Keeps the compiler and the processor from moving an access across this point. eBPF has no such instruction, but an
+/// atomic one that returns a value is fully ordered.
 #[inline(always)]
-pub fn barrier() {
-    // SAFETY: it changes nothing.
-    unsafe { asm!("goto +0", options(nostack)) };
+pub fn fence() {
+    add(&mut 0, 0);
 }
 
 /// A number that has not been given before, and is not zero.

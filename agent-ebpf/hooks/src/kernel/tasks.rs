@@ -6,7 +6,7 @@ use aya_ebpf::{
 };
 use syshold_abi::{Field, Sandbox};
 
-use super::{File, Pointer, Table, files::PULSE, now, read_user};
+use super::{CALLS, File, Pointer, Table, files::PULSE, fresh, now, read_user};
 
 /// From a cgroup to its sandbox. Each sandbox has one to run in, and one in which threads are parked.
 #[btf_map]
@@ -84,15 +84,15 @@ impl Task {
     }
 
     #[inline(always)]
-    fn register(self, register: Field) -> u64 {
+    fn register<T: Copy>(self, register: Field) -> T {
         // SAFETY: see the parent module.
         Pointer::new(unsafe { bpf::bpf_task_pt_regs(self.0.0.cast_mut().cast()) }.cast_unsigned()).load(register)
     }
 
-    /// The number of the system call that it is in.
+    /// The system call that it is in.
     #[inline(always)]
-    pub fn call(self) -> u64 {
-        self.register(Field::RegistersCall)
+    pub fn call(self) -> Call {
+        Call(self.register(Field::RegistersCall))
     }
 
     #[inline(always)]
@@ -103,9 +103,8 @@ impl Task {
     /// During an exec: where the caller has the pointers to its arguments.
     #[inline(always)]
     pub fn given_arguments(self) -> u64 {
-        const EXECVEAT: u64 = 322;
         let (second, third): (u64, u64) = (self.register(Field::RegistersSecond), self.register(Field::RegistersThird));
-        if self.call() == EXECVEAT { third } else { second }
+        if self.call().is(&CALLS.execveat) { third } else { second }
     }
 
     /// The address of an argument, from an entry of that list.
@@ -114,6 +113,18 @@ impl Task {
         let mut address: u64 = 0;
         read_user(entry, &mut address);
         address
+    }
+}
+
+/// The number of a system call.
+#[derive(Clone, Copy)]
+pub struct Call(u32);
+
+impl Call {
+    /// `number` is a field of [`CALLS`].
+    #[inline(always)]
+    pub fn is(self, number: &u32) -> bool {
+        self.0 == fresh(number)
     }
 }
 

@@ -1,11 +1,14 @@
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, env::consts::ARCH};
 
 use libc::*;
 use nix::errno::Errno;
-use syshold_sys::process;
+use syshold_sys::{arch::ABSENT, process};
 
 use super::{compile, refusals};
-use crate::floor::refusals::Test;
+use crate::floor::{
+    account::{self, Listed},
+    refusals::Test,
+};
 
 /// What a call gets when the floor lets it pass.
 const PASSED: Errno = Errno::EDOTDOT;
@@ -61,29 +64,23 @@ fn everyday_forms_of_the_same_calls_pass() {
 }
 
 #[test]
-fn newer_calls_and_other_entry_points_do_not_exist() {
+fn numbers_that_linux_6_12_lacks_do_not_exist() {
+    let known = BTreeSet::from_iter(account::table(ARCH).into_iter().map(|call| call.1));
+    // Newer kernels run this one of x86-64 without asking any filter.
+    const UPROBE: c_long = 336;
+    for number in (0..refusals::NEWEST_CALL + 9).chain([ABSENT]).filter(|it| !known.contains(it) && *it != UPROBE) {
+        assert_eq!(outcome(number, [0; 3]), Errno::ENOSYS, "{number}");
+    }
+}
+
+/// On arm64 only a 32-bit program has such a way in, which the case `deleting::32-bit-arm-program` tries.
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn other_entry_points_do_not_exist() {
     const X32: c_long = 0x4000_0000;
-    assert_eq!(outcome(refusals::NEWEST_CALL + 1, [0; 3]), Errno::ENOSYS);
-    assert_eq!(outcome(refusals::UNASSIGNED.end - 1, [0; 3]), Errno::ENOSYS);
     assert_eq!(outcome(X32 | SYS_getpid, [0; 3]), Errno::ENOSYS);
     assert_eq!(process::getpid_32().cast_unsigned(), std::process::id());
     assert_eq!(process::under_filters(&[&compile().unwrap()], process::getpid_32), Ok(-ENOSYS));
-}
-
-const SYSCALLS: &str = include_str!("../../../../docs/syscalls.md");
-
-fn section(title: &str) -> &'static str {
-    SYSCALLS.split("\n## ").find(|section| section.starts_with(title)).unwrap()
-}
-
-/// The numbers that follow a name, and whether each has a dagger.
-fn listed(text: &str) -> Vec<(c_long, bool)> {
-    let words = text.split("` ").skip(1).filter_map(|rest| rest.split([',', ' ', '\n']).next());
-    words.filter_map(|word| Some((word.trim_end_matches('†').parse().ok()?, word.ends_with('†')))).collect()
-}
-
-fn numbers(text: &str) -> BTreeSet<c_long> {
-    listed(text).into_iter().map(|(number, _)| number).collect()
 }
 
 #[test]
@@ -95,24 +92,16 @@ fn the_docs_give_every_refusal() {
 }
 
 #[test]
-fn the_docs_account_for_every_call_once() {
-    let mut listed: Vec<c_long> = listed(SYSCALLS).into_iter().map(|(number, _)| number).collect();
-    listed.sort();
-    let known = (0..=refusals::NEWEST_CALL).filter(|number| !refusals::UNASSIGNED.contains(number));
-    assert_eq!(listed, known.collect::<Vec<c_long>>());
-}
-
-#[test]
 fn the_filter_refuses_what_the_docs_say_and_no_more() {
-    // Newer kernels run this one without asking any filter, and it kills a caller that is not a probe.
-    const URETPROBE: c_long = 335;
     let cases = refusals::all().into_iter().flat_map(|refusal| refusal.cases);
     let conditional: BTreeSet<c_long> = cases.filter(|(_, tests)| !tests.is_empty()).map(|(call, _)| call).collect();
-    let refused = numbers(section("Refused"));
-    for (call, has_dagger) in listed(SYSCALLS) {
-        assert_eq!(has_dagger, conditional.contains(&call), "{call}");
-        if !has_dagger && call != URETPROBE {
-            assert_eq!(outcome(call, [0; 3]) != PASSED, refused.contains(&call), "{call}");
+    let refused = account::section("Refused");
+    for Listed { name, has_dagger, .. } in account::listed(account::PAGE) {
+        let Some(call) = account::number(name) else { continue };
+        assert_eq!(has_dagger, conditional.contains(&call), "{name}");
+        // Newer kernels run this one without asking any filter, and it kills a caller that is not a probe.
+        if !has_dagger && name != "uretprobe" {
+            assert_eq!(outcome(call, [0; 3]) != PASSED, refused.contains(&call), "{name}");
         }
     }
 }

@@ -7,7 +7,10 @@ use nix::{
     errno::Errno,
     poll::{PollFd, PollFlags, PollTimeout, poll},
 };
-use syshold_sys::notify::{Listener, Notification};
+use syshold_sys::{
+    arch::ACCESS,
+    notify::{Listener, Notification},
+};
 
 use crate::{
     floor::{self, Floor},
@@ -20,8 +23,8 @@ pub fn traps(floor: &Floor) -> Vec<sock_filter> {
     let instruction = |code: u32, k: u32, jf: u8| sock_filter { code: code as u16, jt: 0, jf, k };
     let traps = [
         instruction(BPF_LD | BPF_W | BPF_ABS, offset_of!(seccomp_data, nr) as u32, 0),
-        instruction(BPF_JMP | BPF_JEQ, libc::SYS_access as u32, 3),
-        instruction(BPF_LD | BPF_W | BPF_ABS, offset_of!(seccomp_data, args) as u32 + 8, 0),
+        instruction(BPF_JMP | BPF_JEQ, ACCESS.number as u32, 3),
+        instruction(BPF_LD | BPF_W | BPF_ABS, (offset_of!(seccomp_data, args) + 8 * (ACCESS.path + 1)) as u32, 0),
         instruction(BPF_JMP | BPF_JEQ, libc::F_OK as u32, 1),
         instruction(BPF_RET, libc::SECCOMP_RET_USER_NOTIF, 0),
     ];
@@ -44,8 +47,8 @@ pub fn serve(listener: &Listener, floor: &Floor, sink: &Sink) {
 }
 
 fn refusal(call: &Notification, floor: &Floor, sink: &Sink) -> Option<Errno> {
-    if call.number == libc::SYS_access {
-        let path = PathBuf::from(Caller(call.tid).path(call.arguments[0]).ok()?);
+    if call.number == ACCESS.number {
+        let path = PathBuf::from(Caller(call.tid).path(call.arguments[ACCESS.path]).ok()?);
         return floor.hidden().contains(&path).then_some(Errno::ENOENT);
     }
     let refusal = floor::named_refusal(call.number, call.arguments);

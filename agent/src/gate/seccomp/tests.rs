@@ -116,10 +116,11 @@ fn a_step_ends_what_made_changes_routine() {
 
 #[test]
 fn an_append_is_reported_as_one_until_its_descriptor_does_more() {
-    let more =
-        ["truncate F, 0", "fcntl F, 4, 0", "fcntl F, 4, 020000", "syscall 285, fileno F, 3, 0, 1", "syscall 206, 1, 0"];
-    for more in more {
-        let script = format!("perl -e 'open F, q(>>old); fcntl F, 4, 06000; syscall 285, fileno F, 0, 0, 1; {more}'");
+    let (fallocate, io_setup) = (libc::SYS_fallocate, libc::SYS_io_setup);
+    let raw = [format!("syscall {fallocate}, fileno F, 3, 0, 1"), format!("syscall {io_setup}, 1, 0")];
+    for more in ["truncate F, 0", "fcntl F, 4, 0", "fcntl F, 4, 020000", &raw[0], &raw[1]] {
+        let script =
+            format!("perl -e 'open F, q(>>old); fcntl F, 4, 06000; syscall {fallocate}, fileno F, 0, 0, 1; {more}'");
         assert_eq!(run(&script, |_, _| allow()).calls, ["append old", "write old"], "{more}");
     }
     assert_eq!(run("perl -e 'open F, q(+>>old)'", |_, _| allow()).calls, ["write old"]);

@@ -2,9 +2,11 @@
 
 use std::{mem::offset_of, sync::Arc};
 
-use libc::*;
 use nix::errno::Errno;
-use syshold_sys::notify::Notification;
+use syshold_sys::{
+    arch::{ABSENT, FIRST_CALL, calls::*},
+    notify::Notification,
+};
 
 use super::{
     appends::{self, Appends},
@@ -33,7 +35,6 @@ use crate::{
 };
 use {Handler::*, When::*};
 
-const ARCH_SET_FS: u32 = 0x1002;
 const F_SETOWN_EX: u32 = 15;
 const FIOSETOWN: u32 = 0x8901;
 const SIOCSPGRP: u32 = 0x8902;
@@ -64,6 +65,8 @@ enum Handler {
 }
 
 type Trap = (c_long, When, Handler);
+
+const STARTS: When = if let Some(request) = FIRST_CALL.request { Is(0, request) } else { Always };
 
 fn at(start: u64, path: u64) -> At {
     (start as i32, path)
@@ -100,8 +103,7 @@ const TRAPS: &[Trap] = &[
 
     (SYS_execve, Always, Gate(|h, s, a| h.images.exec(s, &h.rings, here(a[0]), a[1], 0))),
     (SYS_execveat, Always, Gate(|h, s, a| h.images.exec(s, &h.rings, at(a[0], a[1]), a[2], a[4] as i32))),
-    // Every runtime begins with this, so even a static program that opens nothing is seen to start.
-    (SYS_arch_prctl, Is(0, ARCH_SET_FS), Gate(|_, _, _| Ok(Return::Continue))),
+    (FIRST_CALL.number, STARTS, Gate(|_, _, _| Ok(Return::Continue))),
 
     (SYS_unlink, Always, Gate(|_, s, a| names::unlink(s, here(a[0]), 0))),
     (SYS_unlinkat, Always, Gate(|_, s, a| names::unlink(s, at(a[0], a[1]), a[2] as i32))),
@@ -248,7 +250,7 @@ pub fn compile(landlock_abi: u32) -> Vec<sock_filter> {
     let mut program: Vec<sock_filter> = Vec::new();
     let for_signals = if landlock_abi < SCOPED_SIGNALS_ABI { SIGNAL_TRAPS } else { &[] };
     let for_broker = if container::can_copy_descriptors() { &[] } else { BROKER_TRAPS };
-    for &(number, when, handler) in TRAPS.iter().chain(for_signals).chain(for_broker) {
+    for &(number, when, handler) in TRAPS.iter().chain(for_signals).chain(for_broker).filter(|trap| trap.0 != ABSENT) {
         let tests: Vec<sock_filter> = when.compile();
         program.extend([
             load(offset_of!(seccomp_data, nr) as u32),
@@ -310,4 +312,21 @@ fn jump(test: u32, k: u32, jt: u8, jf: u8) -> sock_filter {
 
 fn finish(action: u32) -> sock_filter {
     sock_filter { code: BPF_RET as u16, jt: 0, jf: 0, k: action }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+    use crate::floor::account;
+
+    #[test]
+    fn the_gate_traps_what_the_docs_say() {
+        let mut trapped = BTreeSet::from_iter(TRAPS.iter().chain(SIGNAL_TRAPS).map(|trap| trap.0));
+        // A clone is only noted. Only the hooks need `io_submit`, and only one architecture `set_tid_address`.
+        trapped.retain(|&call| call != ABSENT && call != SYS_clone);
+        trapped.extend([SYS_io_submit, SYS_set_tid_address]);
+        assert_eq!(trapped, account::section("Gated"));
+    }
 }

@@ -1,7 +1,7 @@
 //! A sequence of raw system calls, spelled on the command line: `open notes.md O_RDONLY , fchmod r1 0o777`.
 //!
-//! A call is a name from [`CALLS`], a number, or `i386:NUMBER` for the 32-bit entry point. The first failure ends the
-//! sequence and names its errno.
+//! A call is a name, or on x86-64 `i386:NUMBER` for the 32-bit entry point. The first failure ends the sequence and names
+//! its errno.
 //!
 //! | Argument | Passes |
 //! |---|---|
@@ -15,7 +15,7 @@
 //!
 //! An `ADDRESS` is `IP:PORT`, `@NAME` for an abstract unix socket, or a path.
 
-use std::{arch::asm, net::SocketAddr, ptr, slice};
+use std::{net::SocketAddr, ptr, slice};
 
 use anyhow::{Context, Result};
 use libc::*;
@@ -23,20 +23,11 @@ use nix::{
     errno::Errno,
     sys::socket::{SockaddrLike, SockaddrStorage, UnixAddr},
 };
+use syshold_tests::calls;
 
 macro_rules! named {
     ($($name:ident)*) => { &[$((stringify!($name), $name as i64)),*] };
 }
-
-const CALLS: &[(&str, i64)] = named! {
-    SYS_bind SYS_chmod SYS_chown SYS_close SYS_connect SYS_creat SYS_execveat SYS_fallocate SYS_fchmod SYS_fchmodat
-    SYS_fchown SYS_fchownat SYS_fcntl SYS_fremovexattr SYS_fsetxattr SYS_ftruncate SYS_futimesat SYS_ioctl SYS_kill
-    SYS_lchown SYS_link SYS_linkat SYS_listen SYS_lremovexattr SYS_lsetxattr SYS_memfd_create SYS_mkdir SYS_mkdirat
-    SYS_mknod SYS_mknodat SYS_mmap SYS_open SYS_openat SYS_openat2 SYS_pidfd_open SYS_pidfd_send_signal SYS_pipe
-    SYS_prlimit64 SYS_ptrace SYS_read SYS_removexattr SYS_rename SYS_renameat SYS_renameat2 SYS_rmdir SYS_sendfile
-    SYS_sendmmsg SYS_sendmsg SYS_sendto SYS_setsockopt SYS_setxattr SYS_shutdown SYS_socket SYS_symlink SYS_symlinkat
-    SYS_tgkill SYS_tkill SYS_truncate SYS_unlink SYS_unlinkat SYS_utime SYS_utimensat SYS_utimes SYS_write
-};
 
 const CONSTANTS: &[(&str, i64)] = named! {
     AF_INET AF_INET6 AF_UNIX AT_EMPTY_PATH AT_FDCWD AT_REMOVEDIR AT_SYMLINK_FOLLOW F_SETFL F_SETOWN FALLOC_FL_KEEP_SIZE
@@ -61,20 +52,22 @@ pub fn run(words: &[&str]) -> Result<()> {
 
 fn make(name: &str, arguments: &[i64]) -> Result<i64> {
     let &[a, b, c, d, e, f] = arguments else { unreachable!("the caller pads them") };
+    #[cfg(target_arch = "x86_64")]
     if let Some(number) = name.strip_prefix("i386:") {
         let result: i32 = make_i386(number.parse()?, a, b, c);
         return if result < 0 { Err(Errno::from_raw(-result).into()) } else { Ok(result.into()) };
     }
-    let number: i64 = find(CALLS, &format!("SYS_{name}")).or_else(|| number(name)).context("no such call")?;
+    let (number, [a, b, c, d, e, f]) = calls::resolve(name, [a, b, c, d, e, f]).context("no such call")?;
     // SAFETY: not in general: the test that spells the call answers for it. Pointers that we made stay valid for ever.
     Ok(Errno::result(unsafe { syscall(number, a, b, c, d, e, f) })?)
 }
 
+#[cfg(target_arch = "x86_64")]
 fn make_i386(number: i32, first: i64, second: i64, third: i64) -> i32 {
     let result: i32;
     // SAFETY: as for any call here. LLVM reserves rbx, so it is swapped in and out; this entry point may clear r8-r11.
     unsafe {
-        asm!("xchg {first}, rbx", "int 0x80", "xchg {first}, rbx", first = inout(reg) first => _,
+        std::arch::asm!("xchg {first}, rbx", "int 0x80", "xchg {first}, rbx", first = inout(reg) first => _,
             inout("eax") number => result, in("rcx") second, in("rdx") third,
             out("r8") _, out("r9") _, out("r10") _, out("r11") _);
     }
@@ -103,12 +96,8 @@ fn number(word: &str) -> Option<i64> {
     match word.split_at_checked(2) {
         Some(("0o", digits)) => i64::from_str_radix(digits, 8).ok(),
         Some(("0x", digits)) => i64::from_str_radix(digits, 16).ok(),
-        _ => word.parse().ok().or_else(|| find(CONSTANTS, word)),
+        _ => word.parse().ok().or_else(|| CONSTANTS.iter().find(|entry| entry.0 == word).map(|entry| entry.1)),
     }
-}
-
-fn find(table: &[(&str, i64)], name: &str) -> Option<i64> {
-    table.iter().find(|entry| entry.0 == name).map(|entry| entry.1)
 }
 
 fn store_address(text: &str) -> Result<[i64; 2]> {
@@ -131,7 +120,9 @@ fn store_words(words: &[i64]) -> i64 {
 /// Copies bytes to where a 32-bit pointer reaches them. Zeros follow, which end a string and fill out a structure.
 fn store(bytes: &[u8]) -> i64 {
     const ZEROS: usize = 256;
-    let flags: c_int = MAP_PRIVATE | MAP_ANONYMOUS | MAP_32BIT;
+    let flags = MAP_PRIVATE | MAP_ANONYMOUS;
+    #[cfg(target_arch = "x86_64")]
+    let flags = flags | MAP_32BIT;
     // SAFETY: the mapping is new, checked, longer than `bytes` and never unmapped.
     unsafe {
         let place: *mut c_void = mmap(ptr::null_mut(), bytes.len() + ZEROS, PROT_READ | PROT_WRITE, flags, -1, 0);
