@@ -4,15 +4,28 @@
 
 use std::{
     borrow::Cow,
+    env,
     ffi::OsStr,
     os::{fd::OwnedFd, unix::ffi::OsStrExt},
-    path::{Component, Path},
+    path::{Component, Path, PathBuf},
 };
 
 use nix::{
     errno::Errno,
     fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2},
 };
+
+/// The files of this name in the directories of `search`, which is written as `PATH` is.
+pub fn programs<'a>(name: &'a Path, search: &'a OsStr) -> impl Iterator<Item = PathBuf> + 'a {
+    env::split_paths(search)
+        .map(move |directory| Path::new(".").join(directory).join(name))
+        .filter(|file| file.is_file())
+}
+
+/// The first of them on this process's `PATH`.
+pub fn find_program(name: impl AsRef<Path>) -> Option<PathBuf> {
+    programs(name.as_ref(), &env::var_os("PATH")?).next()
+}
 
 /// As [`Path::strip_prefix`].
 pub fn below<'a>(path: &'a Path, top: &Path) -> Option<&'a Path> {

@@ -53,7 +53,7 @@ fn report(agent: Agent) -> Result<()> {
     Ok(())
 }
 
-fn set_up(agent: Agent, install: bool) -> Result<()> {
+pub fn set_up(agent: Agent, install: bool) -> Result<()> {
     floor::become_invoking_user()?;
     let file: PathBuf = agent.settings(Dirs::from_env()?.home);
     let has_changed: bool = if install { hook::install(agent, &file)? } else { hook::remove(agent, &file)? };

@@ -1,12 +1,15 @@
 //! The command line. Each file holds one group of commands.
 
 mod daemon;
+mod demo;
 mod doctor;
 mod grants;
 mod holds;
 mod hook;
+mod init;
 mod log;
 mod policy;
+mod question;
 mod review;
 mod run;
 mod undo;

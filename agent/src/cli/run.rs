@@ -1,10 +1,10 @@
-//! Commands that start a sandbox, check that one could start, or show what it will remember.
+//! Commands that start a sandbox, prepare for one, or show what it will remember.
 
 use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::{doctor::Doctor, grants::Grants};
+use super::{demo::Demo, doctor::Doctor, grants::Grants, init::Init};
 use crate::supervisor::{self, Extras, Options};
 
 #[derive(clap::Subcommand)]
@@ -20,6 +20,10 @@ pub enum Command {
         #[command(flatten)]
         extras: Extras,
     },
+    /// Show a hold and an undo, in a throwaway folder
+    Demo(Demo),
+    /// Set up this project: offer your agents their hooks, write a .syshold.toml, and say what to run
+    Init(Init),
     /// Say what this host can enforce, and how to mend what it cannot
     Doctor(Doctor),
     /// List or revoke the answers that are remembered for this workspace
@@ -30,6 +34,8 @@ impl Command {
     pub fn run(self) -> Result<ExitCode> {
         match self {
             Self::Run { options, extras } => supervisor::run_with(options, extras).map(ExitCode::from),
+            Self::Demo(demo) => demo.run().map(|()| ExitCode::SUCCESS),
+            Self::Init(init) => init.run(),
             Self::Doctor(doctor) => doctor.run(),
             Self::Grants(grants) => grants.run(),
         }

@@ -5,7 +5,6 @@
 //! ```
 
 use std::{
-    env,
     ffi::{CString, OsStr, OsString},
     io::{Read, Write},
     net::Shutdown,
@@ -115,9 +114,7 @@ impl Launch {
         }
         let search: &OsStr =
             self.env.iter().find(|(name, _)| name == "PATH").map_or(DEFAULT_PATH.as_ref(), |var| &var.1);
-        let files = || {
-            env::split_paths(search).map(|dir| PathBuf::from(".").join(dir).join(name)).filter(|path| path.is_file())
-        };
+        let files = || syshold_core::paths::programs(name.as_ref(), search);
         let can_run = |path: &PathBuf| {
             unistd::access(path, AccessFlags::X_OK).is_ok()
                 && path.canonicalize().is_ok_and(|real| self.floor.may_read(&real))

@@ -33,7 +33,7 @@ const ENTRY_LIMIT: usize = 4096;
 pub fn landlock_abi() -> Result<u32> {
     let abi: u32 = process::landlock_abi()
         .with_context(|| format!("Landlock is not available; {}", container::landlock_mend()))?;
-    ensure!(abi >= OLDEST_ABI, "Landlock ABI {abi} is too old; ABI {OLDEST_ABI} came with Linux 5.19");
+    ensure!(abi >= OLDEST_ABI, "this kernel's Landlock is too old (ABI {abi}); use Linux 5.19 or later");
     Ok(abi)
 }
 

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 pub use channel::{Server, VARIABLE, Visit, exchange};
 pub use memory::forget;
 pub use payload::Payload;
-pub use settings::{install, remove};
+pub use settings::{install, is_installed, remove};
 
 /// The agents that can run a command at each request and around each tool call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

@@ -17,21 +17,28 @@ use tempfile::NamedTempFile;
 use super::Agent;
 use crate::{policy::resolve_existing, text::Escaped};
 
-/// Returns whether the file changed. Under `hooks`, each event has a list of groups, each with a list of `hooks`.
-pub fn install(agent: Agent, file: &Path) -> Result<bool> {
-    let add = |settings: &CstObject| {
-        let hooks = settings.object_value_or_create("hooks").context("`hooks` is no object")?;
-        for (event, _) in agent.events() {
-            let groups = hooks.array_value_or_create(event).with_context(|| format!("`{event}` is no list"))?;
-            let mut present = groups.elements().into_iter().filter_map(handlers).flat_map(|list| list.elements());
-            if !present.any(|handler| is_ours(&handler, agent)) {
-                let command = agent.command();
-                groups.append(json!({ "hooks": [{ "type": "command", "command": command }] }));
-            }
+/// Whether [`install`] would find nothing to add.
+pub fn is_installed(agent: Agent, file: &Path) -> bool {
+    edited(file, |settings| add(agent, settings)).is_ok_and(|text| text.is_none())
+}
+
+/// Under `hooks`, each event has a list of groups, each with a list of `hooks`.
+fn add(agent: Agent, settings: &CstObject) -> Result<()> {
+    let hooks = settings.object_value_or_create("hooks").context("`hooks` is no object")?;
+    for (event, _) in agent.events() {
+        let groups = hooks.array_value_or_create(event).with_context(|| format!("`{event}` is no list"))?;
+        let mut present = groups.elements().into_iter().filter_map(handlers).flat_map(|list| list.elements());
+        if !present.any(|handler| is_ours(&handler, agent)) {
+            let command = agent.command();
+            groups.append(json!({ "hooks": [{ "type": "command", "command": command }] }));
         }
-        Ok(())
-    };
-    edit(file, add).with_context(|| {
+    }
+    Ok(())
+}
+
+/// Returns whether the file changed.
+pub fn install(agent: Agent, file: &Path) -> Result<bool> {
+    edit(file, |settings| add(agent, settings)).with_context(|| {
         let events: Vec<&str> = agent.events().iter().map(|(event, _)| *event).collect();
         let (file, command): (Escaped<'_>, &str) = (Escaped::new(file), agent.command());
         format!("{file} is unchanged; mend it, or add `{command}` as a hook for {} by hand", events.join(", "))
@@ -70,7 +77,12 @@ fn prune(list: &CstArray, goes: impl Fn(&CstNode) -> bool) -> bool {
 fn edit(file: &Path, change: impl FnOnce(&CstObject) -> Result<()>) -> Result<bool> {
     // A settings file is often a link into a repository of dotfiles, and must stay one.
     let file: PathBuf = resolve_existing(file).context("cannot resolve it")?;
-    let text: String = match fs::read_to_string(&file) {
+    edited(&file, change)?.map_or(Ok(false), |text| replace(&file, &text).map(|()| true))
+}
+
+/// The file's text after a change, unless that changes nothing.
+fn edited(file: &Path, change: impl FnOnce(&CstObject) -> Result<()>) -> Result<Option<String>> {
+    let text: String = match fs::read_to_string(file) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
         text => text?,
     };
@@ -79,10 +91,7 @@ fn edit(file: &Path, change: impl FnOnce(&CstObject) -> Result<()>) -> Result<bo
     let settings = root.object_value_or_create().context("it is no JSON object")?;
     let before = root.to_string();
     change(&settings)?;
-    if root.to_string() == before {
-        return Ok(false);
-    }
-    replace(&file, &format!("{mark}{root}")).map(|()| true)
+    Ok((root.to_string() != before).then(|| format!("{mark}{root}")))
 }
 
 fn replace(file: &Path, text: &str) -> Result<()> {

@@ -71,6 +71,7 @@ fn binding(case: &Case) -> String {
     match scripts.len() {
         _ if case.blocked.is_some() => "cover that place, for any program".into(),
         0 => "cover this action on this target, by a caller that runs no script".into(),
-        count => format!("cover this action on this target, until one of these {count} script(s) changes"),
+        1 => "cover this action on this target, until the script changes".into(),
+        count => format!("cover this action on this target, until one of these {count} scripts changes"),
     }
 }

@@ -17,7 +17,10 @@ fn always_is_kept_under_a_stock_bashrc() {
     let world = with_a_test();
     let script = "bash -ic 'sh test.sh' 2>/dev/null";
     let (hold, ran) = with_one_yes(&world, "example.test", "always", script);
-    assert!(ran.succeeded() && hold["details"].to_string().contains("script(s) changes"), "{hold}");
+    assert!(
+        ran.succeeded() && hold["details"].to_string().contains("cover this action on this target, until"),
+        "{hold}"
+    );
     world.run(&[], script).ok();
 }
 

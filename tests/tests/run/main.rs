@@ -1,7 +1,8 @@
-//! The supervisor, through `syshold run`, `doctor` and `grants`.
+//! The supervisor, through `syshold run`, `demo`, `init`, `doctor` and `grants`.
 
 mod command;
 mod doctor;
+mod first_minute;
 mod grants;
 mod intents;
 mod limits;

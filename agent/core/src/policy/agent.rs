@@ -53,8 +53,12 @@ fn profile_for(command: &OsStr) -> Option<&'static str> {
 }
 
 /// The commands that start the known agents.
+pub fn agent_commands() -> impl Iterator<Item = &'static str> {
+    commands().map(|(command, _)| command)
+}
+
 pub fn agent_names() -> Names {
-    Names(commands().map(|(command, _)| Pattern::Exact(command.into())).collect())
+    Names(agent_commands().map(|command| Pattern::Exact(command.into())).collect())
 }
 
 fn commands() -> impl Iterator<Item = (&'static str, &'static str)> {

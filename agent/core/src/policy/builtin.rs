@@ -11,6 +11,7 @@ pub const DEFAULT: &str = "default";
 /// What the name of an agent's profile starts with.
 pub const PROFILES: &str = "agents/";
 pub const PRESETS: &str = "presets/";
+const TOOLS: &str = "tools/";
 
 const FILES: &[(&str, &str)] = embed![
     "default",
@@ -86,4 +87,16 @@ pub fn profiles() -> impl Iterator<Item = &'static str> {
 
 pub fn presets() -> impl Iterator<Item = &'static str> {
     FILES.iter().filter_map(|(name, _)| name.strip_prefix(PRESETS))
+}
+
+/// The commands of the tools that the default policy provides for.
+pub fn tool_commands() -> impl Iterator<Item = &'static str> {
+    let command = |tool| match tool {
+        "maven" => Some("mvn"),
+        "nvm" => Some("node"),
+        "rustup" => Some("cargo"),
+        "fonts" | "sdkman" | "shell" => None,
+        _ => Some(tool),
+    };
+    FILES.iter().filter_map(|(name, _)| name.strip_prefix(TOOLS)).filter_map(command)
 }

@@ -2,7 +2,6 @@
 
 use std::{
     collections::HashSet,
-    env,
     ffi::OsStr,
     path::{Path, PathBuf},
 };
@@ -206,7 +205,7 @@ impl Policy {
     pub fn create_caches(&self) {
         let is_missing = |cache: &&PathBuf| !cache.starts_with(&self.places.workspace) && !cache.exists();
         let search = self.places.variables.get(OsStr::new("PATH")).cloned().unwrap_or_default();
-        let is_installed = |command: &Line| env::split_paths(&search).any(|place| place.join(&command.0).exists());
+        let is_installed = |command: &Line| crate::paths::programs(command.0.as_ref(), &search).next().is_some();
         let needed = self.files.needed.iter().flat_map(|(directories, commands)| {
             let mut missing = directories.iter().filter(is_missing).peekable();
             let is_wanted = missing.peek().is_some() && (commands.is_empty() || commands.iter().any(is_installed));

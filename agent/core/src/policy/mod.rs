@@ -39,8 +39,9 @@ use std::{env, ffi::OsString, net::IpAddr, path::Path};
 use anyhow::{Context, Result};
 
 pub use adopt::Draft;
-pub use agent::{Memory, agent_names, choose_profile};
+pub use agent::{Memory, agent_commands, agent_names, choose_profile};
 pub use budget::AgentBudget;
+pub use builtin::tool_commands;
 pub use credential::{Credential, Source};
 pub use keys::KeyAgents;
 pub use layers::Sources;

@@ -103,11 +103,10 @@ fn describe(policy: &Policy, action: &Action, lineage: &Lineage) -> Result<Strin
 /// The program that a shell would find for these words.
 fn program(argv: Vec<OsString>) -> Option<Arc<Program>> {
     let invoked: &Path = Path::new(argv.first()?);
-    let search: OsString = std::env::var_os("PATH").unwrap_or_default();
     let found: Option<PathBuf> = if invoked.as_os_str().as_bytes().contains(&b'/') {
         invoked.canonicalize().ok()
     } else {
-        std::env::split_paths(&search).find_map(|directory| directory.join(invoked).canonicalize().ok())
+        syshold_core::paths::find_program(invoked).and_then(|file| file.canonicalize().ok())
     };
     let exe: PathBuf = found.unwrap_or_else(|| invoked.to_owned());
     let names: Vec<OsString> = [invoked, &exe].into_iter().filter_map(Path::file_name).map(OsStr::to_owned).collect();

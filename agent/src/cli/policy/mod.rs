@@ -8,7 +8,6 @@ mod retrial;
 
 use std::{
     env,
-    fs::File,
     io::{self, Write},
     path::{Path, PathBuf},
     process::ExitCode,
@@ -17,12 +16,10 @@ use std::{
 use anyhow::{Context, Result};
 
 use crate::{
-    action::Facts,
     floor,
     policy::{self, Policy, Sources, WORKSPACE_POLICY},
     state::Dirs,
     text::Escaped,
-    workspace::Workspace,
 };
 
 #[derive(clap::Subcommand)]
@@ -32,8 +29,6 @@ pub enum Command {
     Policy(PolicyCommand),
     /// Decide the actions of an earlier run again, and print what differs
     Replay(replay::Options),
-    /// Write a short, commented .syshold.toml for the project here
-    Init,
 }
 
 #[derive(clap::Subcommand)]
@@ -88,7 +83,6 @@ impl Command {
         let report: String = match self {
             Self::Replay(options) => return options.replay(&dirs),
             Self::Policy(PolicyCommand::Learn { log }) => return learn::learn(log.as_deref(), &dirs),
-            Self::Init => init(&workspace)?,
             Self::Policy(PolicyCommand::Check { file }) => check(file.as_deref(), &dirs, &workspace)?,
             Self::Policy(PolicyCommand::Show(choice)) => {
                 load(&choice.sources(), &choice.with, &dirs, &workspace)?;
@@ -121,16 +115,4 @@ fn check(file: Option<&Path>, dirs: &Dirs, workspace: &Path) -> Result<String> {
         Some(file) => Policy::load_alone(file, dirs, workspace).map(|_| format!("{} is valid\n", Escaped::new(file))),
         None => load(&Sources::default(), &[], dirs, workspace).map(|_| "the policy here is valid\n".to_owned()),
     }
-}
-
-fn init(root: &Path) -> Result<String> {
-    let mut workspace: Workspace = Workspace::discover(root)?;
-    let text: String = policy::starter(root, |directory| workspace.status(directory, true).contains(Facts::IGNORED));
-    match File::create_new(root.join(WORKSPACE_POLICY)).and_then(|mut file| file.write_all(text.as_bytes())) {
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-            anyhow::bail!("{WORKSPACE_POLICY} exists already; edit it, or remove it to start again")
-        }
-        written => written.with_context(|| format!("cannot write {WORKSPACE_POLICY}"))?,
-    }
-    Ok(format!("wrote {WORKSPACE_POLICY}\n"))
 }

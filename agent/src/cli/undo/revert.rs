@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    io::{self, IsTerminal, Write},
+    io::{self, Write},
     path::Path,
     process::ExitCode,
 };
@@ -11,6 +11,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use super::select::{Selection, Subject};
 use crate::{
+    cli::question,
     person::control,
     state::Dirs,
     text::{Escaped, command_line},
@@ -100,11 +101,7 @@ impl Request {
 }
 
 fn confirm() -> Result<bool> {
-    ensure!(io::stdin().is_terminal(), "nothing was changed: there is no terminal to ask at, so give --yes");
-    eprint!("Go ahead? [y/N] ");
-    let mut answer: String = String::new();
-    io::stdin().read_line(&mut answer)?;
-    Ok(["y", "yes"].iter().any(|yes| answer.trim().eq_ignore_ascii_case(yes)))
+    question::ask("Go ahead?")?.context("nothing was changed: there is no terminal to ask at, so give --yes")
 }
 
 /// Succeeds only if everything that was asked for is as it was.
