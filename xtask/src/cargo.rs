@@ -2,6 +2,7 @@
 
 use std::{
     env,
+    ffi::OsStr,
     path::{Path, PathBuf},
     process::Command,
 };
@@ -19,11 +20,15 @@ pub enum Profile {
 }
 
 impl Profile {
-    pub fn directory(self) -> PathBuf {
-        target().join(match self {
+    pub fn name(self) -> &'static str {
+        match self {
             Self::Debug => "debug",
             Self::Release => "release",
-        })
+        }
+    }
+
+    pub fn directory(self) -> PathBuf {
+        target().join(self.name())
     }
 
     pub fn syshold(self) -> PathBuf {
@@ -48,8 +53,15 @@ pub fn target() -> PathBuf {
 
 /// Cargo, in the checkout.
 pub fn cargo(arguments: &[&str]) -> Command {
-    let mut cargo: Command = Command::new("cargo");
-    cargo.args(arguments).current_dir(checkout());
+    let mut cargo = in_checkout("cargo");
+    cargo.args(arguments);
+    cargo
+}
+
+/// Cargo, or a program that calls it.
+pub fn in_checkout(program: impl AsRef<OsStr>) -> Command {
+    let mut cargo = Command::new(program);
+    cargo.current_dir(checkout());
     // `cargo run` describes xtask in these. Build scripts that watch them, as ring's does, would run again.
     for (name, _) in env::vars_os() {
         if [&b"CARGO_PKG_"[..], b"CARGO_MANIFEST_"].iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix)) {

@@ -13,6 +13,9 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
+/// Debian's, whatever comes first on `PATH`.
+pub const PYTHON: &str = "/usr/bin/python3";
+
 /// Announces a step, with the time since the first.
 pub fn step(what: &str) {
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
@@ -113,7 +116,7 @@ pub fn install_node() -> Result<()> {
 }
 
 /// Runs `apt-get update`, at most once in a task.
-pub fn update_package_lists() -> Result<()> {
+fn update_package_lists() -> Result<()> {
     static FRESH: Mutex<bool> = Mutex::new(false);
     let mut fresh = FRESH.lock().expect("nothing panics under this lock");
     if !*fresh {
@@ -121,16 +124,6 @@ pub fn update_package_lists() -> Result<()> {
         *fresh = true;
     }
     Ok(())
-}
-
-/// Downloads Debian packages into `directory` without installing them.
-pub fn download(packages: &[&str], directory: &Path) -> Result<Vec<PathBuf>> {
-    Command::new("apt-get")
-        .args(["download", "-qq", "-o", "APT::Sandbox::User=root"])
-        .args(packages)
-        .current_dir(directory)
-        .run()?;
-    Ok(entries(directory)?.into_iter().filter(|file| file.extension() == Some("deb".as_ref())).collect())
 }
 
 /// What a directory holds, in order.
@@ -168,6 +161,25 @@ pub fn cached(name: &str, announcement: &str, fill: impl FnOnce(&Path) -> Result
         fs::rename(&part, &whole)?;
     }
     Ok(whole)
+}
+
+/// A directory with these packages of PyPI, for `PYTHONPATH`. Their commands are in `bin`.
+pub fn from_pypi(packages: &[&str]) -> Result<PathBuf> {
+    cached(&packages.join("-").replace("==", "-"), "Fetching from PyPI", |into| {
+        install(&["python3-pip"])?;
+        let pip = ["-m", "pip", "install", "--quiet", "--no-compile", "--root-user-action=ignore", "--target"];
+        Command::new(PYTHON).args(pip).arg(into).args(packages).run()
+    })
+}
+
+/// A prefix with one package of conda-forge, without what it depends on. It needs `micromamba`.
+pub fn from_conda_forge(package: &str) -> Result<PathBuf> {
+    cached(&package.replace('=', "-"), "Fetching from conda-forge", |into| {
+        // micromamba insists on making the directory itself.
+        fs::remove_dir(into)?;
+        let create = ["create", "--yes", "--quiet", "--no-deps", "--channel", "conda-forge", package, "--prefix"];
+        Command::new("micromamba").args(create).arg(into).run()
+    })
 }
 
 /// Quotes a word for a POSIX shell.

@@ -1,13 +1,16 @@
 //! `cargo xtask`: builds, tests, demonstrates and measures syshold.
 
+mod arch;
 mod bench;
 mod cargo;
+mod cross;
 mod demo;
 mod ebpf;
 mod eval;
 mod host;
 mod package;
 mod projects;
+mod rustc;
 mod stamp;
 mod test;
 mod vm;
@@ -24,7 +27,7 @@ const FAILED: u8 = 125;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Show syshold at work on a C library and an npm package
+    /// Show syshold at work, with no root
     Demo(demo::Options),
     /// Run the lints and the tests, on the host and in guests
     Test(test::Options),
@@ -34,7 +37,7 @@ enum Task {
     Faults(test::Faults),
     /// Measure what a sandbox costs
     Bench(bench::Options),
-    /// Build a Debian package under target/
+    /// Build a Debian package, a tarball and a wheel under target/
     Package(package::Options),
     /// Measure a model as a judge
     Eval(eval::Options),

@@ -1,4 +1,4 @@
-//! Other people's projects, which the demo and the benchmarks work on. They are fetched beforehand, outside any sandbox.
+//! Other people's projects, which the benchmarks work on. They are fetched beforehand, outside any sandbox.
 
 use std::{
     fs,

@@ -27,7 +27,7 @@ fn patch(hold: &Value, answer: Value) -> String {
 }
 
 #[test]
-fn the_chart_and_the_action_pass_their_checkers() {
+fn the_chart_and_the_workflows_pass_their_checkers() {
     let cluster = Cluster::start();
     cluster.admin(
         "chart=~/checkout/packaging/helm/syshold
@@ -38,7 +38,7 @@ fn the_chart_and_the_action_pass_their_checkers() {
     );
     let lint = |edit: &str| {
         cluster.world.sh(&format!(
-            "mkdir -p .github/workflows; cp ~/checkout/action.yml .
+            "mkdir -p .github/workflows; cp ~/checkout/action.yml .; cp ~/checkout/.github/workflows/* .github/workflows
             sed '{edit}' ~/checkout/examples/github/workflow.yml > .github/workflows/agent.yml; actionlint"
         ))
     };

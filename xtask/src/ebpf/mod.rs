@@ -14,13 +14,11 @@ use anyhow::{Context, Error, Result, ensure};
 use crate::{
     cargo::{cargo, target},
     host::{Run, cached, checkout, entries, step},
-    stamp,
+    rustc, stamp,
 };
 
 const TARGET: &str = "bpfel-unknown-none";
 const LINKER_VERSION: &str = "0.13.0";
-/// Where a sysroot keeps the source of `core`.
-const LIBRARY: &str = "lib/rustlib/src/rust/library";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -68,10 +66,8 @@ struct Toolchain {
 
 impl Toolchain {
     fn get() -> Result<Self> {
-        let compiler: String = Command::new("rustc").arg("--version").read()?;
-        let version: &str = compiler.split(' ').nth(1).context("rustc names no version")?;
-        let sysroot: PathBuf = Command::new("rustc").args(["--print", "sysroot"]).read()?.into();
-        Ok(Self { library: library(&sysroot, version)?, linker: linker(&sysroot)?, compiler, sysroot })
+        let (compiler, sysroot) = (rustc::version()?, rustc::sysroot()?);
+        Ok(Self { library: rustc::library_source()?, linker: linker(&sysroot)?, compiler, sysroot })
     }
 
     /// The last lines of the stamp.
@@ -91,17 +87,16 @@ impl Toolchain {
         for (path, name) in [(checkout(), "/syshold"), (&self.library, "/rust")] {
             flags.push(format!("--remap-path-prefix={}={name}", path.display()));
         }
-        let mut command: Command = cargo(&[subcommand, "--release", "--target", TARGET, "-Zbuild-std=core"]);
+        let mut command: Command = cargo(&[subcommand, "--release", "--target", TARGET]);
         command
             .current_dir(checkout().join("agent-ebpf/hooks"))
             .env("CARGO_TARGET_DIR", target().join("ebpf"))
             // The caller's choice would change the bytes.
             .env("CARGO_INCREMENTAL", "0")
             .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
-            .env("RUSTC_WRAPPER", checkout().join("xtask/src/ebpf/reproducible.sh"))
-            // No release of Rust ships `core` for BPF, and building it is unstable.
-            .env("RUSTC_BOOTSTRAP", "1")
-            .env("__CARGO_TESTS_ONLY_SRC_ROOT", &self.library);
+            .env("RUSTC_WRAPPER", checkout().join("xtask/src/ebpf/reproducible.sh"));
+        // No release of Rust ships `core` for BPF.
+        rustc::build_library(&mut command, &self.library, "core");
         command
     }
 
@@ -118,28 +113,6 @@ impl Toolchain {
             .run()?;
         Ok(fs::read(stripped)?)
     }
-}
-
-/// The source of `core`: rustup's where it is installed, else conda-forge's, else rustup is asked for it.
-fn library(sysroot: &Path, version: &str) -> Result<PathBuf> {
-    if sysroot.join(LIBRARY).exists() {
-        return Ok(sysroot.join(LIBRARY));
-    }
-    if Command::new("micromamba").arg("--version").output().is_err() {
-        step("Installing with rustup: rust-src");
-        Command::new("rustup").args(["component", "add", "rust-src"]).run()?;
-        return Ok(sysroot.join(LIBRARY));
-    }
-    let prefix: PathBuf = cached(&format!("rust-src-{version}"), "Fetching rust-src from conda-forge", |directory| {
-        // micromamba insists on making the directory itself.
-        fs::remove_dir(directory)?;
-        Command::new("micromamba")
-            .args(["create", "--yes", "--quiet", "--no-deps", "--channel", "conda-forge", "--prefix"])
-            .arg(directory)
-            .arg(format!("rust-src={version}"))
-            .run()
-    })?;
-    Ok(prefix.join(LIBRARY))
 }
 
 /// bpf-linker, linked against the compiler's own LLVM so that it reads the compiler's bitcode.

@@ -33,6 +33,7 @@ pub struct Build {
 pub struct Program {
     pub name: String,
     pub path: PathBuf,
+    pub is_library: bool,
     /// The directory of its package, where `cargo test` would run it.
     pub directory: PathBuf,
 }
@@ -75,7 +76,13 @@ impl Build {
     /// Builds everything, and checks that the plan accounts for each suite.
     pub fn new(plan: &Plan) -> Result<Self> {
         step("Building syshold and its tests");
-        let mut command = on_workspace("build");
+        let build = Self::with(on_workspace("build"))?;
+        plan.check_covers(&build.suites.keys().map(String::as_str).collect())?;
+        Ok(build)
+    }
+
+    /// Has a `cargo build` build every kind of target.
+    pub fn with(mut command: Command) -> Result<Self> {
         command.args(["--lib", "--bins", "--examples", "--tests", "--message-format=json"]);
         let mut cargo = command.stdout(Stdio::piped()).spawn().context("cannot start cargo")?;
         let mut build = Self { suites: BTreeMap::new(), units: Vec::new(), warnings: BTreeSet::new() };
@@ -85,8 +92,12 @@ impl Build {
         let status = cargo.wait()?;
         read?;
         ensure!(status.success(), "the build failed");
-        plan.check_covers(&build.suites.keys().map(String::as_str).collect())?;
         Ok(build)
+    }
+
+    /// The unit tests of a library.
+    pub fn library_tests(&self, name: &str) -> Option<&Program> {
+        self.units.iter().find(|unit| unit.name == name && unit.is_library)
     }
 
     /// Cargo repeats the warnings of a crate that it need not build again, so none is missed.
@@ -104,7 +115,7 @@ impl Build {
             Message::Artifact { manifest_path, target, profile, executable: Some(path) } if profile.test => {
                 let directory = manifest_path.parent().map(Path::to_owned).context("a manifest has no directory")?;
                 let is_black_box = BLACK_BOX.iter().any(|package| directory == checkout().join(package));
-                let program = Program { name: target.name, path, directory };
+                let program = Program { name: target.name, is_library: target.kind == ["lib"], path, directory };
                 if !is_black_box || target.kind != ["test"] {
                     self.units.push(program);
                 } else if let Some(twin) = self.suites.insert(program.name.clone(), program) {

@@ -70,15 +70,13 @@ pub fn run(plan: &Plan, scope: &Scope, build: &Build) -> Result<()> {
     let cpus = (cores / shares.len()).clamp(2, 8).try_into()?;
     let waiting = Mutex::new(scope.machines.iter().zip(&shares).filter(|(_, share)| count(share) > 0));
     let next = || waiting.lock().expect("nothing panics under this lock").next();
-    let failures: Vec<_> = thread::scope(|threads| {
+    thread::scope(|threads| {
         let work =
             || iter::from_fn(next).map(|(machine, share)| test_in(*machine, cpus, share, scope)).collect::<Vec<_>>();
         let workers: Vec<_> = (0..cores).map(|_| threads.spawn(work)).collect();
         let outcomes = workers.into_iter().flat_map(|worker| worker.join().expect("a guest's thread does not panic"));
-        outcomes.filter_map(Result::err).map(|error| format!("{error:#}")).collect()
-    });
-    ensure!(failures.is_empty(), "{}", failures.join("\n"));
-    Ok(())
+        super::all_passed(outcomes)
+    })
 }
 
 /// Deals out each batch's tests in turn, like cards, unless every share is to have them all.
@@ -99,7 +97,7 @@ fn count(share: &[Batch]) -> usize {
 
 fn test_in(machine: Machine, cpus: u8, share: &[Batch], scope: &Scope) -> Result<()> {
     let timeout = scope.timeout.unwrap_or(Guest::TIMEOUT + TIME_FOR_A_TEST * count(share).try_into()?);
-    let guest = Guest { syshold: Some(scope.guest_profile().syshold()), cpus, timeout, ..machine.guest() };
+    let guest = Guest { syshold: Some(scope.guest_syshold()), cpus, timeout, ..machine.guest() };
     // It is too long for an argument.
     let mut file = tempfile::NamedTempFile::new_in(target())?;
     file.write_all(&script::write(share, &scope.guest_env))?;
@@ -118,7 +116,7 @@ mod tests {
 
     #[test]
     fn a_common_test_is_in_every_share_and_any_other_in_one() {
-        let program = Program { name: "suite".into(), path: "".into(), directory: "".into() };
+        let program = Program { name: "suite".into(), path: "".into(), is_library: false, directory: "".into() };
         let planned = Planned { program: &program, suite: &Default::default() };
         let batch = |names: &str| Batch {
             planned,

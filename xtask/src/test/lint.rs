@@ -7,15 +7,14 @@ use std::{
     process::Command,
 };
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
-use super::{boundary, licences, supplies};
+use super::{boundary, licences};
 use crate::{
     cargo::{cargo, target},
-    host::{self, Run, cached, checkout, entries, step},
+    host::{self, PYTHON, Run, cached, checkout, entries, step},
 };
 
-const PYTHON: &str = "/usr/bin/python3";
 const PYTHON_TOOLS: [&str; 2] = ["ruff==0.11.12", "mypy==1.15.0"];
 const WEB_TOOLS: [&str; 2] = ["@biomejs/biome@1.9.4", "typescript@5.8.3"];
 
@@ -30,9 +29,7 @@ pub fn run() -> Result<()> {
         check_python(&files),
         check_web(&files),
     ];
-    let failures: Vec<_> = outcomes.into_iter().filter_map(Result::err).map(|error| format!("{error:#}")).collect();
-    ensure!(failures.is_empty(), "{}", failures.join("\nxtask: "));
-    Ok(())
+    super::all_passed(outcomes)
 }
 
 /// The files below a directory, without what is built and the fuzzers' inputs.
@@ -52,7 +49,7 @@ fn sources(directory: &Path) -> Result<Vec<PathBuf>> {
 }
 
 fn check_shell(files: &[PathBuf]) -> Result<()> {
-    host::install(&supplies::LINTERS)?;
+    host::install(&["shellcheck"])?;
     let is_shell = |file: &&PathBuf| {
         let mut start = [0; 11];
         let has_start = File::open(file).and_then(|mut file| file.read_exact(&mut start)).is_ok();
@@ -63,11 +60,7 @@ fn check_shell(files: &[PathBuf]) -> Result<()> {
 }
 
 fn check_python(files: &[PathBuf]) -> Result<()> {
-    host::install(&supplies::LINTERS)?;
-    let tools = cached(&PYTHON_TOOLS.join("-").replace("==", "-"), "Fetching Ruff and mypy from PyPI", |into| {
-        let install = ["-m", "pip", "install", "--quiet", "--no-compile", "--root-user-action=ignore", "--target"];
-        Command::new(PYTHON).args(install).arg(into).args(PYTHON_TOOLS).run()
-    })?;
+    let tools = host::from_pypi(&PYTHON_TOOLS)?;
     let scripts: Vec<_> = files.iter().filter(|file| file.extension() == Some("py".as_ref())).collect();
     for action in [&["check", "--select=E,F,W,I,B,UP"][..], &["format", "--diff"]] {
         let settings = ["--quiet", "--no-cache", "--line-length=120", "--target-version=py311"];

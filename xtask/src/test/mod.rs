@@ -1,5 +1,6 @@
 //! Every check that CI makes, and those that only `--whole` does.
 
+mod arm64;
 mod boundary;
 mod build;
 mod guests;
@@ -27,7 +28,7 @@ use plan::{Filters, Plan};
 use select::Scope;
 use timings::Timings;
 
-use crate::{cargo::Profile, ebpf, host::step, package, vm::Guest};
+use crate::{arch::Arch, cross::Cross, ebpf, host::step, package, vm::Guest};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Stage {
@@ -41,7 +42,9 @@ enum Stage {
     Contained,
     /// Black-box tests on the eBPF back end, as xtask/suites.toml says
     Guests,
-    /// The Debian package of a debug build, in a guest with systemd
+    /// A build and clippy for arm64; with --whole also the enforcement cases and the packages, in its guests
+    Arm64,
+    /// `cargo xtask package --check`
     Package,
 }
 
@@ -99,7 +102,7 @@ impl Choice {
 pub fn run(Options { stages, suite, filter, choice }: Options) -> Result<()> {
     let usual: &[Stage] = match (suite.is_empty(), choice.whole) {
         (true, true) => Stage::value_variants(),
-        (true, false) => &[Stage::Lint, Stage::Ebpf, Stage::Host, Stage::Contained, Stage::Guests],
+        (true, false) => &[Stage::Lint, Stage::Ebpf, Stage::Host, Stage::Contained, Stage::Guests, Stage::Arm64],
         (false, _) => &[Stage::Host, Stage::Guests],
     };
     let scope = Scope {
@@ -162,27 +165,33 @@ fn run_stages(stages: &[Stage], scope: &Scope) -> Result<()> {
         }),
         Stage::Guests => ready().and_then(|build| {
             if scope.whole {
-                timings.record("release", || scope.guest_profile().build())?;
+                timings.record("release", || Cross::SHIPPED.build())?;
             }
             timings.record("guests", || guests::run(&plan, scope, build))
         }),
-        Stage::Package => ready().and_then(|_| timings.record("package", try_package)),
+        // It waits, so that the tests on the host start sooner.
+        Stage::Arm64 => ready()
+            .and_then(|_| timings.record("arm64 build", arm64::build))
+            .and_then(|build| if scope.whole { timings.record("arm64", || arm64::test(&build)) } else { Ok(()) }),
+        Stage::Package => {
+            ready().and_then(|_| timings.record("package", || package::check(&package::build(Arch::HOST)?)))
+        }
     };
-    let mut failures: Vec<String> = thread::scope(|threads| {
+    let outcomes: Vec<_> = thread::scope(|threads| {
         if stages != [Stage::Ebpf] {
             threads.spawn(built);
         }
         let running: Vec<_> = stages.iter().map(|&stage| threads.spawn(move || run_stage(stage))).collect();
-        let errors = running.into_iter().filter_map(|stage| stage.join().expect("a stage does not panic").err());
-        errors.map(|error| format!("{error:#}")).collect()
+        running.into_iter().map(|stage| stage.join().expect("a stage does not panic")).collect()
     });
     timings.print();
-    failures.dedup();
-    ensure!(failures.is_empty(), "{}", failures.join("\nxtask: "));
-    step("All passed");
-    Ok(())
+    all_passed(outcomes).inspect(|()| step("All passed"))
 }
 
-fn try_package() -> Result<()> {
-    package::check(&package::pack(Profile::Debug, &Profile::Debug.directory())?)
+/// One error that names every failure.
+fn all_passed(outcomes: impl IntoIterator<Item = Result<()>>) -> Result<()> {
+    let mut failures = Vec::from_iter(outcomes.into_iter().filter_map(Result::err).map(|error| format!("{error:#}")));
+    failures.dedup();
+    ensure!(failures.is_empty(), "{}", failures.join("\nxtask: "));
+    Ok(())
 }

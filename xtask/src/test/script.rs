@@ -3,7 +3,7 @@
 use super::{plan::Variables, select::Batch};
 use crate::host::quote;
 
-const FUNCTIONS: &str = include_str!("script.sh");
+pub const FUNCTIONS: &str = include_str!("script.sh");
 
 /// Loading the hooks is slow under emulation, so all tests share one daemon, except those that start their own.
 pub fn write(share: &[Batch], variables: &Variables) -> Vec<u8> {

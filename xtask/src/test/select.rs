@@ -1,6 +1,6 @@
 //! Which tests run where. Their names come from the built programs, so a new test is never left out by mistake.
 
-use std::{collections::BTreeSet, process::Command, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, path::PathBuf, process::Command, sync::Arc, time::Duration};
 
 use anyhow::{Result, ensure};
 use syshold_tests::Backend;
@@ -10,7 +10,7 @@ use super::{
     guests::Machine,
     plan::{Filters, Plan, Suite, Variables},
 };
-use crate::{cargo::Profile, host::Run};
+use crate::{cargo::Profile, cross::Cross, host::Run};
 
 /// What was asked for.
 #[derive(Default)]
@@ -36,9 +36,9 @@ impl Scope {
         self.suites.is_empty() || self.suites.iter().any(|name| name == suite)
     }
 
-    /// Over a whole run under emulation, an optimised syshold saves more time than it takes to build.
-    pub fn guest_profile(&self) -> Profile {
-        if self.whole { Profile::Release } else { Profile::Debug }
+    /// Over a whole run under emulation, the optimised syshold of the packages saves more time than it takes to build.
+    pub fn guest_syshold(&self) -> PathBuf {
+        if self.whole { Cross::SHIPPED.syshold() } else { Profile::Debug.syshold() }
     }
 
     pub fn is_shortened(&self) -> bool {

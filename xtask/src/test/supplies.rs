@@ -6,8 +6,6 @@ use syshold_tests::supplies;
 use super::{guests::Machine, select::Scope};
 use crate::{cargo::Profile, host, package, vm};
 
-pub const LINTERS: [&str; 2] = ["python3-pip", "shellcheck"];
-
 /// The programs that tests run.
 const PROGRAMS: &str = "\
     acl attr btrfs-progs bubblewrap build-essential busybox-static ccache cmake curl default-jdk-headless e2fsprogs \

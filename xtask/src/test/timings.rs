@@ -17,7 +17,7 @@ impl Timings {
     pub fn record<T>(&self, stage: &str, work: impl FnOnce() -> T) -> T {
         let began = minutes(self.start.elapsed());
         let outcome = work();
-        let line = format!("{stage:>8}  {began:>5} to {:>5}", minutes(self.start.elapsed()));
+        let line = format!("{stage:>11}  {began:>5} to {:>5}", minutes(self.start.elapsed()));
         self.lines.lock().expect("nothing panics under this lock").push(line);
         outcome
     }

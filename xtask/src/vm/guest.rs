@@ -21,6 +21,7 @@ use super::{
     share,
 };
 use crate::{
+    arch::Arch,
     cargo::target,
     host::{self, Run, checkout, entries, quote},
 };
@@ -30,6 +31,7 @@ const SCRATCH_BYTES: u64 = 8 << 30;
 
 pub struct Guest {
     pub series: Series,
+    pub arch: Arch,
     /// The binary to put on the guest's `PATH`.
     pub syshold: Option<PathBuf>,
     pub count_instructions: bool,
@@ -47,6 +49,7 @@ impl Guest {
     pub fn new(series: Series) -> Self {
         Self {
             series,
+            arch: Arch::HOST,
             syshold: None,
             count_instructions: false,
             systemd: false,
@@ -58,12 +61,12 @@ impl Guest {
 
     /// Fetches the kernel now, which the first run would otherwise do.
     pub fn prepare(&self) -> Result<()> {
-        Kernel::get(self.series).map(drop)
+        Kernel::get(self.series, self.arch).map(drop)
     }
 
     /// Runs a command as root in the current directory, and returns its status. A guest that reports none is an error.
     pub fn run(&self, command: &[impl AsRef<OsStr>], stdout: &mut dyn Write, stderr: &mut dyn Write) -> Result<u8> {
-        let kernel: Kernel = Kernel::get(self.series)?;
+        let kernel: Kernel = Kernel::get(self.series, self.arch)?;
         let job: TempDir = tempfile::Builder::new().prefix("syshold-guest-").tempdir()?;
         let job: &Path = job.path();
         self.lay_out(job, &kernel, command)?;

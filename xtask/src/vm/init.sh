@@ -13,6 +13,15 @@ mount -t tmpfs -o mode=755 writable /writable
 mkdir /writable/upper /writable/work
 mount -t overlay -o lowerdir=/host,upperdir=/writable/upper,workdir=/writable/work root /new
 
+# On another architecture than the host's, a second disk has the programs.
+if [ -b /dev/vdb ]; then
+    mount -t erofs -o ro /dev/vdb /programs
+    mkdir /writable/usr /writable/usr-work
+    mount -t overlay -o lowerdir=/programs:/host/usr,upperdir=/writable/usr,workdir=/writable/usr-work usr /new/usr
+    mount -t tmpfs -o mode=755 local /new/usr/local
+    mkdir /new/usr/local/bin
+fi
+
 mkdir -p /dev/pts /dev/shm /new/scratch
 mount -t devpts -o gid=5,mode=620,ptmxmode=666 devpts /dev/pts
 mount -t tmpfs shm /dev/shm

@@ -11,17 +11,22 @@ use std::{
 use anyhow::{Context, Result};
 use sha2::{Digest, Sha256};
 
-use crate::host::{self, Run, cached, entries};
+use super::{apt::Apt, programs::Programs};
+use crate::{
+    arch::Arch,
+    host::{self, Run, cached, entries},
+};
 
-/// What booting a guest takes.
-pub const PACKAGES: [&str; 5] = ["busybox-static", "e2fsprogs", "kmod", "qemu-system-x86", "xz-utils"];
+/// What booting a guest takes, besides QEMU.
+pub const PACKAGES: [&str; 4] = ["busybox-static", "e2fsprogs", "kmod", "xz-utils"];
 
 const INIT: &str = include_str!("init.sh");
 const BACKPORTS: &str = "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] \
     http://deb.debian.org/debian trixie-backports main\n";
 
 /// What it takes to mount the root, and `loop`, whose control device nothing else would make. The rest load on demand.
-const EARLY_MODULES: [&str; 7] = ["virtio_pci", "virtio_console", "virtio_blk", "virtiofs", "overlay", "ext4", "loop"];
+const EARLY_MODULES: [&str; 8] =
+    ["virtio_pci", "virtio_console", "virtio_blk", "virtiofs", "overlay", "ext4", "erofs", "loop"];
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Series {
@@ -34,11 +39,11 @@ pub enum Series {
 }
 
 impl Series {
-    /// The package that depends on the newest image of the series.
+    /// The package that depends on the newest image of the series, less the architecture.
     fn metapackage(self) -> &'static str {
         match self {
-            Self::V6_1 | Self::Newest => "linux-image-cloud-amd64",
-            Self::V6_12 => "linux-image-6.12-cloud-amd64",
+            Self::V6_1 | Self::Newest => "linux-image-cloud",
+            Self::V6_12 => "linux-image-6.12-cloud",
         }
     }
 }
@@ -54,56 +59,50 @@ impl fmt::Display for Series {
 }
 
 pub struct Kernel {
+    pub arch: Arch,
     pub image: PathBuf,
     pub initramfs: PathBuf,
     /// What the guest sees as `/lib/modules`.
     pub modules: PathBuf,
+    /// The disk with the guest's own programs, if it cannot run the host's.
+    pub programs: Option<PathBuf>,
 }
 
 impl Kernel {
-    pub fn get(series: Series) -> Result<Self> {
-        host::install(&PACKAGES)?;
-        let root: PathBuf =
-            cached(&format!("linux-{series}"), &format!("Unpacking Linux {series}"), |root| unpack(series, root))?;
+    pub fn get(series: Series, arch: Arch) -> Result<Self> {
+        host::install(
+            &[&PACKAGES[..], &[if arch == Arch::Arm64 { "qemu-system-arm" } else { "qemu-system-x86" }]].concat(),
+        )?;
+        let programs = (arch != Arch::HOST).then(|| Programs::get(arch)).transpose()?;
+        let busybox = programs.as_ref().map_or("/bin/busybox".as_ref(), |programs| programs.busybox.as_path());
+        let announcement = format!("Unpacking Linux {series}");
+        let root = cached(&format!("linux-{series}-{arch}"), &announcement, |root| unpack(series, arch, root))?;
         let release: String = release(&root)?;
         let recipe: String = hex::encode(&Sha256::digest(format!("{INIT}{EARLY_MODULES:?}"))[..4]);
         let initramfs: PathBuf = cached(&format!("initramfs-{release}-{recipe}"), "Packing an initramfs", |into| {
-            pack_initramfs(&root, &release, &into.join("cpio"))
+            pack_initramfs(&root, &release, busybox, &into.join("cpio"))
         })?;
         Ok(Self {
+            arch,
             image: root.join(format!("boot/vmlinuz-{release}")),
             initramfs: initramfs.join("cpio"),
             modules: root.join("lib/modules"),
+            programs: programs.map(|programs| programs.disk),
         })
     }
 }
 
-fn unpack(series: Series, root: &Path) -> Result<()> {
-    let lists: tempfile::TempDir = tempfile::tempdir()?;
-    let options: Vec<String> = match series {
-        Series::Newest => fetch_backports(lists.path())?,
-        _ => host::update_package_lists().map(|()| Vec::new())?,
-    };
+fn unpack(series: Series, arch: Arch, root: &Path) -> Result<()> {
+    let apt = Apt::new(arch, (series == Series::Newest).then_some(BACKPORTS))?;
+    let missing = || format!("apt offers no Linux {series}; guests need the package sources of Debian 12");
     // A recent image only depends on the packages that have its parts.
-    let mut packages: Vec<String> = vec![series.metapackage().to_owned()];
+    let mut packages = vec![format!("{}-{arch}", series.metapackage())];
     for prefixes in [&["linux-image-"][..], &["linux-base-", "linux-binary-", "linux-modules-"]] {
-        let mut apt: Command = Command::new("apt-cache");
-        let listing: String = apt.args(&options).args(["depends", "--important"]).args(&packages).read()?;
-        let needed = listing.lines().filter_map(|line| line.trim().strip_prefix("Depends: "));
-        let found: Vec<String> =
-            needed.filter(|name| prefixes.iter().any(|prefix| name.starts_with(prefix))).map(Into::into).collect();
+        let mut found = apt.dependencies(&packages).with_context(missing)?;
+        found.retain(|name| prefixes.iter().any(|prefix| name.starts_with(prefix)));
         packages = if found.is_empty() { packages } else { found };
     }
-    let arguments: Vec<&str> = options.iter().chain(&packages).map(String::as_str).collect();
-    let archives: Vec<PathBuf> = host::download(&arguments, root)
-        .with_context(|| format!("apt offers no Linux {series}; guests need the package sources of Debian 12"))?;
-    for archive in archives {
-        Command::new("dpkg-deb").arg("--extract").arg(&archive).arg(root).run()?;
-        fs::remove_file(archive)?;
-    }
-    if !root.join("lib").exists() {
-        fs::rename(root.join("usr/lib"), root.join("lib"))?;
-    }
+    apt.unpack(&packages, root).with_context(missing)?;
     let release: String = release(root)?;
     let image: PathBuf = root.join(format!("boot/vmlinuz-{release}"));
     if !image.exists() {
@@ -113,22 +112,6 @@ fn unpack(series: Series, root: &Path) -> Result<()> {
     Command::new("/sbin/depmod").arg("--basedir").arg(root).arg(release).run()
 }
 
-/// Fetches the lists of the next Debian's backports into `directory`, and gives the options with which apt uses them.
-fn fetch_backports(directory: &Path) -> Result<Vec<String>> {
-    fs::write(directory.join("sources.list"), BACKPORTS)?;
-    fs::create_dir_all(directory.join("lists/partial"))?;
-    let place: std::path::Display<'_> = directory.display();
-    let options: Vec<String> = vec![
-        format!("-oDir::Etc::SourceList={place}/sources.list"),
-        format!("-oDir::State::Lists={place}/lists"),
-        format!("-oDir::Cache={place}"),
-        "-oDir::Etc::SourceParts=/dev/null".into(),
-        "-oAPT::Sandbox::User=root".into(),
-    ];
-    Command::new("apt-get").args(&options).args(["update", "-qq"]).run()?;
-    Ok(options)
-}
-
 /// As `uname -r` prints it.
 fn release(root: &Path) -> Result<String> {
     let modules: Vec<PathBuf> = entries(&root.join("lib/modules"))?;
@@ -136,13 +119,13 @@ fn release(root: &Path) -> Result<String> {
     Ok(name.context("the kernel's package has no modules")?.to_owned())
 }
 
-fn pack_initramfs(root: &Path, release: &str, archive: &Path) -> Result<()> {
+fn pack_initramfs(root: &Path, release: &str, busybox: &Path, archive: &Path) -> Result<()> {
     let tree: tempfile::TempDir = tempfile::tempdir()?;
     let tree: &Path = tree.path();
-    for directory in ["bin", "dev", "host", "modules", "new", "writable"] {
+    for directory in ["bin", "dev", "host", "modules", "new", "programs", "writable"] {
         fs::create_dir(tree.join(directory))?;
     }
-    fs::copy("/bin/busybox", tree.join("bin/busybox"))?;
+    fs::copy(busybox, tree.join("bin/busybox"))?;
     fs::write(tree.join("init"), INIT)?;
     fs::set_permissions(tree.join("init"), Permissions::from_mode(0o755))?;
 

@@ -3,28 +3,32 @@
 //! A guest's root is the host's, read-only under a tmpfs overlay, so it has the host's programs and cannot change the
 //! host's files. It has no network device.
 
+mod apt;
 mod guest;
 mod kernel;
+mod programs;
 mod qemu;
 mod share;
 
-use std::{ffi::OsString, io, path::PathBuf, time::Duration};
+use std::{ffi::OsString, io, time::Duration};
 
 use anyhow::Result;
 pub use guest::Guest;
 pub use kernel::{PACKAGES, Series};
 
-use crate::cargo::Profile;
+use crate::{arch::Arch, cargo::Profile, cross::Cross};
 
 #[derive(clap::Args)]
 pub struct Options {
     #[arg(long, default_value = "6.12")]
     kernel: Series,
+    #[arg(long, default_value_t = Arch::HOST)]
+    arch: Arch,
     /// Make the guest's clock count instructions, one a nanosecond, on one CPU
-    #[arg(long, conflicts_with = "cpus")]
+    #[arg(long, conflicts_with_all = ["cpus", "arch"])]
     count_instructions: bool,
     /// Boot systemd, and run the command as a service
-    #[arg(long)]
+    #[arg(long, conflicts_with = "arch")]
     systemd: bool,
     /// Use a debug build of syshold
     #[arg(long)]
@@ -48,9 +52,16 @@ pub struct Options {
 /// Returns the command's status.
 pub fn run(options: Options) -> Result<u8> {
     let profile: Profile = if options.debug { Profile::Debug } else { Profile::Release };
-    let syshold: PathBuf = if options.no_build { profile.syshold() } else { profile.build()? };
+    let cross = Cross { arch: options.arch, profile };
+    let syshold = match (options.arch == Arch::HOST, options.no_build) {
+        (true, true) => profile.syshold(),
+        (true, false) => profile.build()?,
+        (false, true) => cross.syshold(),
+        (false, false) => cross.build()?,
+    };
     let guest: Guest = Guest {
         syshold: syshold.exists().then_some(syshold),
+        arch: options.arch,
         count_instructions: options.count_instructions,
         systemd: options.systemd,
         cpus: options.cpus,

@@ -11,15 +11,34 @@ use std::{
 use anyhow::{Context, Result};
 
 use super::{Guest, kernel::Kernel, share};
-use crate::host::cached;
+use crate::{arch::Arch, host::cached};
 
 const MEMORY: &str = "3G";
 /// A boot under KVM takes about a second.
 const KVM_TRIAL: Duration = Duration::from_secs(4);
 /// Address randomisation is off so that counts of instructions repeat, and the rest makes an emulated boot quicker.
-const PARAMETERS: &str = "console=ttyS0 quiet panic=-1 oops=panic mitigations=off norandmaps cryptomgr.notests";
+const PARAMETERS: &str = "quiet panic=-1 oops=panic mitigations=off norandmaps cryptomgr.notests";
 
 pub const PORTS: [&str; 3] = ["stdout", "stderr", "status"];
+
+/// What is emulated.
+struct Board {
+    options: &'static [&'static str],
+    /// A newer one is slower to emulate.
+    cpu: &'static str,
+    console: &'static str,
+}
+
+impl Board {
+    fn of(arch: Arch) -> Self {
+        match arch {
+            // Some agents need SSE 4.2, which the default CPU lacks.
+            Arch::Amd64 => Self { options: &[], cpu: "Nehalem", console: "ttyS0" },
+            // This one also runs 32-bit programs, which a test tries.
+            Arch::Arm64 => Self { options: &["-machine", "virt"], cpu: "cortex-a72", console: "ttyAMA0" },
+        }
+    }
+}
 
 /// A child that ends with its owner.
 pub struct Process(Child);
@@ -53,16 +72,19 @@ pub fn boot(guest: &Guest, kernel: &Kernel, job: &Path) -> Result<Process> {
     } else {
         // With a thread for each CPU, one can run stale code while another patches the kernel's, as attaching a hook does.
         qemu.args(["-accel", "tcg,thread=single", "-smp", &guest.cpus.to_string()]);
-        // Some agents need SSE 4.2, which the default CPU lacks. A newer one is slower to emulate.
-        qemu.args(["-cpu", "Nehalem"]);
+        qemu.args(["-cpu", Board::of(kernel.arch).cpu]);
     }
-    qemu.args(["-append", &format!("{PARAMETERS} job=\"{}\" {}", job.display(), guest.append)])
+    let console = Board::of(kernel.arch).console;
+    qemu.args(["-append", &format!("console={console} {PARAMETERS} job=\"{}\" {}", job.display(), guest.append)])
         .args(["-object", &format!("memory-backend-memfd,id=memory,size={MEMORY},share=on")])
         .args(["-machine", "memory-backend=memory"])
         .args(["-chardev", &format!("socket,id=files,path={}", share::SOCKET)])
         .args(["-device", "vhost-user-fs-pci,chardev=files,tag=host"])
         .args(["-drive", "file=scratch,format=raw,if=virtio,cache=unsafe"])
         .args(["-device", "virtio-serial-pci"]);
+    if let Some(disk) = &kernel.programs {
+        qemu.arg("-drive").arg(format!("file={},format=raw,if=virtio,readonly=on", disk.display()));
+    }
     for port in PORTS {
         qemu.args(["-chardev", &format!("file,id={port},path={port}")]);
         qemu.args(["-device", &format!("virtserialport,chardev={port},name={port}")]);
@@ -73,7 +95,8 @@ pub fn boot(guest: &Guest, kernel: &Kernel, job: &Path) -> Result<Process> {
 fn machine(kernel: &Kernel, job: &Path) -> Result<Command> {
     // A guest must not outlive an xtask that was killed.
     let mut qemu: Command = Command::new("setpriv");
-    qemu.args(["--pdeathsig", "KILL", "qemu-system-x86_64"])
+    qemu.args(["--pdeathsig", "KILL", &format!("qemu-system-{}", kernel.arch.machine())])
+        .args(Board::of(kernel.arch).options)
         .args(["-nodefaults", "-no-reboot", "-display", "none", "-nic", "none", "-m", MEMORY])
         .args(["-serial", "file:console", "-kernel"])
         .arg(&kernel.image)
@@ -89,11 +112,11 @@ fn machine(kernel: &Kernel, job: &Path) -> Result<Command> {
 fn kvm_works(kernel: &Kernel) -> Result<bool> {
     let has_hardware =
         fs::read_to_string("/proc/cpuinfo")?.split_whitespace().any(|flag| matches!(flag, "vmx" | "svm"));
-    if !has_hardware || File::options().read(true).write(true).open("/dev/kvm").is_err() {
+    if kernel.arch != Arch::HOST || !has_hardware || File::options().read(true).write(true).open("/dev/kvm").is_err() {
         return Ok(false);
     }
     let trial: PathBuf = cached("kvm-trial", "Trying KVM, and noting the result", |directory| {
-        let parameters: String = format!("{PARAMETERS} rdinit=/bin/busybox -- echo reached user space");
+        let parameters: String = format!("console=ttyS0 {PARAMETERS} rdinit=/bin/busybox -- echo reached user space");
         let mut qemu: Process = Process::start(machine(kernel, directory)?.args([
             "-accel",
             "kvm",
