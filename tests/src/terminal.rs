@@ -26,6 +26,10 @@ pub struct Terminal {
 
 impl Terminal {
     pub fn new(world: &World) -> Self {
+        Self::with_size(world, ROWS, COLUMNS)
+    }
+
+    pub fn with_size(world: &World, rows: u16, columns: u16) -> Self {
         let (master, slave, path): (File, File, String) = world.inside(|| {
             let master: pty::PtyMaster = pty::posix_openpt(OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC).unwrap();
             pty::unlockpt(&master).unwrap();
@@ -34,8 +38,8 @@ impl Terminal {
             (File::from(std::os::fd::OwnedFd::from(master)), slave, path)
         });
         fchown(&slave, Some(world.uid()), None).unwrap();
-        world.sh(&format!("stty -F {path} rows {ROWS} cols {COLUMNS}")).ok();
-        let parser = Arc::new(Mutex::new(vt100::Parser::new(ROWS.try_into().unwrap(), COLUMNS.try_into().unwrap(), 0)));
+        world.sh(&format!("stty -F {path} rows {rows} cols {columns}")).ok();
+        let parser = Arc::new(Mutex::new(vt100::Parser::new(rows.try_into().unwrap(), columns.try_into().unwrap(), 0)));
         let (mut output, emulator) = (master.try_clone().unwrap(), Arc::clone(&parser));
         thread::spawn(move || {
             let mut buffer = [0; 4096];
@@ -59,6 +63,12 @@ impl Terminal {
 
     pub fn press(&self, keys: &str) {
         (&self.master).write_all(keys.as_bytes()).unwrap();
+    }
+
+    /// Waits until the screen has all that was printed so far.
+    pub fn drain(&self) {
+        (&self.slave).write_all("\n∎".as_bytes()).unwrap();
+        self.expect("∎");
     }
 
     pub fn screen(&self) -> vt100::Screen {

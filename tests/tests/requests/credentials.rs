@@ -130,7 +130,7 @@ fn the_presets_use_the_logins_that_the_user_has() {
 
 #[test]
 fn the_manuals_rules_allow_the_agents_branches_and_no_other_push() {
-    let manual = include_str!("../../../docs/own-branches.md");
+    let manual = include_str!("../../../docs/recipes.md").split_once("push its own branches").unwrap().1;
     let world = world();
     world.write("../.config/syshold/policy.toml", manual.split("```").nth(1).unwrap().trim_start_matches("toml"));
     world.sh("for name in shop other; do git clone -q --bare . ~/forge/acme/$name.git; done").ok();
