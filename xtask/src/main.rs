@@ -9,7 +9,6 @@ mod ebpf;
 mod eval;
 mod host;
 mod package;
-mod projects;
 mod rustc;
 mod stamp;
 mod test;

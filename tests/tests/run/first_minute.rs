@@ -70,7 +70,7 @@ fn init_asks_about_each_agent_that_lacks_hooks() {
 }
 
 #[test]
-fn settings_that_init_cannot_read_stay_and_stop_nothing_else() {
+fn init_leaves_settings_that_it_cannot_read_and_does_the_rest() {
     let world = with_programs("claude gemini");
     world.write("../.claude/settings.json", "{ cut");
     let ran = world.syshold(&["init", "--yes"]).exits(1).says("settings.json is unchanged");

@@ -2,6 +2,7 @@
 
 mod chart;
 mod measure;
+mod projects;
 mod report;
 mod rows;
 mod stage;
@@ -25,7 +26,6 @@ use tempfile::TempDir;
 use crate::{
     cargo::{self, Profile, cargo, target},
     host::{self, Run, as_root, cached, checkout, step},
-    projects,
     vm::{Guest, Series},
 };
 

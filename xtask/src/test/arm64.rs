@@ -4,21 +4,26 @@ use std::{io::Write, thread, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{build::Build, output::labelled, script};
+use super::{build::Build, guests::Machine, output::labelled, script};
 use crate::{
     arch::Arch,
     cargo::{Profile, target},
     cross::Cross,
     host::{quote, step},
     package,
-    vm::{Guest, Series},
+    vm::Guest,
 };
 
 const TIMEOUT: Duration = Duration::from_hours(3);
 
-/// Each is a function of `arm64.sh`. Debian's 6.1 cannot attach the hooks on arm64, and its 6.12 can.
-const JOBS: [(&str, Series); 3] =
-    [("arm_seccomp", Series::V6_12), ("arm_ebpf", Series::V6_12), ("arm_oldest", Series::V6_1)];
+/// Each is a function of `arm64.sh`, and its guest. Debian's 6.1 cannot attach the hooks on arm64, and its 6.12 can.
+pub fn jobs() -> [(&'static str, Guest); 3] {
+    let syshold = Cross { arch: Arch::Arm64, profile: Profile::Release }.syshold();
+    let jobs = [("arm_seccomp", Machine::FmodRet), ("arm_ebpf", Machine::V6_12), ("arm_oldest", Machine::V6_1)];
+    jobs.map(|(job, machine)| {
+        (job, Guest { arch: Arch::Arm64, syshold: Some(syshold.clone()), timeout: TIMEOUT, ..machine.guest() })
+    })
+}
 
 pub fn build() -> Result<Build> {
     step("Building for arm64");
@@ -41,16 +46,14 @@ pub fn test(build: &Build) -> Result<()> {
     }
     write!(file, "{}{}", script::FUNCTIONS, include_str!("arm64.sh"))?;
 
-    let run = |(job, series): (&str, Series)| {
-        let syshold = Some(Cross { arch: Arch::Arm64, profile: Profile::Release }.syshold());
-        let guest = Guest { arch: Arch::Arm64, syshold, timeout: TIMEOUT, ..Guest::new(series) };
+    let run = |(job, guest): (&str, Guest)| {
         let command = ["sh".as_ref(), file.path().as_os_str(), job.as_ref()];
         let status = labelled(job, |mut stdout, mut stderr| guest.run(&command, &mut stdout, &mut stderr))?;
         ensure!(status == 0, "tests failed in the guest {job}");
         Ok(())
     };
     let outcomes: Vec<_> = thread::scope(|threads| {
-        let running = JOBS.map(|job| threads.spawn(move || run(job)));
+        let running = jobs().map(|job| threads.spawn(move || run(job)));
         running.into_iter().map(|guest| guest.join().expect("a guest's thread does not panic")).collect()
     });
     super::all_passed(outcomes.into_iter().chain([package::check(&packages)]))

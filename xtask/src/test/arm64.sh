@@ -2,7 +2,11 @@
 # What the arm64 guests run, after script.sh. The first argument names one of these functions.
 some='[1-9][0-9]*'
 
+# demo TEXT: the demo passes, on a back end of this description.
+demo() { { syshold demo > /run/demo && grep -m 1 "$1" /run/demo; } || { cat /run/demo; echo "the demo" >> /run/failed; }; }
+
 arm_seccomp() {
+    demo 'fmod_ret hooks'
     suite 'cases on seccomp' "$some" "$CASES" --skip ::control
     suite 'differential on seccomp' 1 env SYSHOLD_TEST_SEEDS=1 "$DIFFERENTIAL"
 }
@@ -16,7 +20,7 @@ arm_ebpf() {
 arm_oldest() {
     syshold doctor | tee /run/doctor
     grep -q '^no *ebpf .*on arm64 takes Linux 6.4' /run/doctor || echo "doctor's reason" >> /run/failed
-    { syshold demo > /run/demo && grep 'seccomp back end' /run/demo; } || echo "the demo" >> /run/failed
+    demo 'seccomp back end'
     suite 'the floor and the gate (unit tests)' "$some" "$UNIT" floor:: gate::
     suite "the cases' controls" "$some" "$CASES" ::control
 }

@@ -144,10 +144,8 @@ fn run_stages(stages: &[Stage], scope: &Scope) -> Result<()> {
     let plan = Plan::committed()?;
     scope.check(&plan)?;
     let timings = Timings::start();
-    let has = |stage| stages.contains(&stage);
-    let machines = if has(Stage::Guests) { &scope.machines[..] } else { &[] };
     let build = LazyLock::new(|| timings.record("build", || Build::new(&plan)));
-    let supplies = LazyLock::new(|| timings.record("fetch", || supplies::fetch(scope, machines, has(Stage::Package))));
+    let supplies = LazyLock::new(|| timings.record("fetch", || supplies::fetch(scope, stages)));
     let built = || build.as_ref().map_err(|error| anyhow!("{error:#}"));
     let ready = || supplies.as_ref().map_err(|error| anyhow!("{error:#}")).and_then(|()| built());
 

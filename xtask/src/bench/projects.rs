@@ -20,14 +20,14 @@ lib.path = "Cargo.toml"
 dependencies.bzip2-sys = "=0.1.13"
 workspace = {}
 "#;
-const TARBALLS: [&str; 3] = ["semver@7.7.2", "lodash@4.0.0", "lodash@4.17.21"];
+const TARBALLS: [&str; 2] = ["lodash@4.0.0", "lodash@4.17.21"];
 const EXPRESS_APP: &str = r#"{ "name": "app", "dependencies": { "express": "4.21.2" } }"#;
 
 /// A directory with `bzip2/`, the [`TARBALLS`], and `express/`: a locked application and the cache to install it from.
 pub fn fetch() -> Result<PathBuf> {
     host::install(&["build-essential", "git", "iproute2", "python3"])?;
     host::install_node()?;
-    cached("projects", "Fetching bzip2 from crates.io, and semver, lodash and express from npm,", |into| {
+    cached("projects", "Fetching bzip2 from crates.io, and lodash and express from npm,", |into| {
         fetch_bzip2(into)?;
         npm(into).arg("pack").args(TARBALLS).read()?;
         let app: PathBuf = into.join("express");
