@@ -8,8 +8,8 @@ fn main() {
     let target = std::env::var("TARGET").expect("cargo names the target");
     if !supported::is_supported(&target) {
         println!(
-            "cargo::error=syshold does not run on {target}; it runs on Linux for x86-64 or arm64, also in a container or \
-             a virtual machine"
+            "cargo::error=syshold does not run on {target}; it runs on Linux with glibc, for x86-64 or arm64, also in a \
+             container or a virtual machine"
         );
     }
 }

@@ -222,13 +222,13 @@ mod tests {
     fn no_call_is_routine_for_the_lack_of_a_mark() {
         let calls = |file: Known| {
             let name = name(file.place, false);
-            let changes = [Marks::WRITE, Marks::CHMOD, Marks::TOUCH].map(|mark| change(&file, mark));
+            let changes = [Marks::WRITE, Marks::APPEND, Marks::CHMOD, Marks::TOUCH].map(|mark| change(&file, mark));
             let names = [create(name), delete(&file), link(&file, name), rename(&file, name, Some(&file), false)];
             changes.into_iter().chain(names).chain([read(true, &file)])
         };
-        for (bits, links) in (0..1024_u16).flat_map(|bits| [(bits, 0), (bits, 1), (bits, 2)]) {
-            let (marks, place) = (Marks::from_bits_truncate(bits as u8), Place::from_bits_truncate((bits >> 6) as u8));
-            let file = Known { marks, place, is_own: bits & 256 != 0, is_directory: bits & 512 != 0, links };
+        for (bits, links) in (0..2048_u16).flat_map(|bits| [(bits, 0), (bits, 1), (bits, 2)]) {
+            let (marks, place) = (Marks::from_bits_truncate(bits as u8), Place::from_bits_truncate((bits >> 7) as u8));
+            let file = Known { marks, place, is_own: bits & 512 != 0, is_directory: bits & 1024 != 0, links };
             let less_marked = marks.iter().map(|mark| Known { marks: marks - mark, ..file });
             let less_placed = place.iter().map(|bit| Known { place: place - bit, ..file });
             for less in less_marked.chain(less_placed).chain([Known { is_own: false, ..file }]) {

@@ -4,7 +4,7 @@ use aya_ebpf::macros::btf_map;
 use syshold_abi::{self as abi, Class, Identity, Marks, Name, Place, steps::Driver};
 
 use crate::{
-    hooks::floor::Known,
+    hooks::floor::CachedRights,
     kernel::{
         self, Dentry, Local, Table, Task,
         errno::{EPERM, UNHEARD},
@@ -68,9 +68,9 @@ pub struct Thread {
     /// The last secret that it was allowed to open, for an open that goes on to a second hold.
     pub secret: Identity,
     /// The directory in which the floor was last checked.
-    pub directory: Known,
+    pub directory: CachedRights,
     /// The last file outside the floor that it was allowed to open.
-    pub outside: Known,
+    pub outside: CachedRights,
     /// How many holds it has begun since one last ended.
     pub unsettled: u32,
     /// The step in which it began the last.

@@ -4,9 +4,15 @@
 
 use std::{
     borrow::Cow,
+    collections::BTreeMap,
     env,
     ffi::OsStr,
-    os::{fd::OwnedFd, unix::ffi::OsStrExt},
+    fs::Metadata,
+    ops::Bound,
+    os::{
+        fd::OwnedFd,
+        unix::{ffi::OsStrExt, fs::MetadataExt},
+    },
     path::{Component, Path, PathBuf},
 };
 
@@ -25,6 +31,16 @@ pub fn programs<'a>(name: &'a Path, search: &'a OsStr) -> impl Iterator<Item = P
 /// The first of them on this process's `PATH`.
 pub fn find_program(name: impl AsRef<Path>) -> Option<PathBuf> {
     programs(name.as_ref(), &env::var_os("PATH")?).next()
+}
+
+pub fn is_same_file(one: &Metadata, other: &Metadata) -> bool {
+    (one.dev(), one.ino()) == (other.dev(), other.ino())
+}
+
+/// The keys at and below `top`.
+pub fn keys_below<T>(map: &BTreeMap<PathBuf, T>, top: &Path) -> Vec<PathBuf> {
+    let later = map.range::<Path, _>((Bound::Included(top), Bound::Unbounded)).map(|(path, _)| path);
+    later.take_while(|path| path.starts_with(top)).cloned().collect()
 }
 
 /// As [`Path::strip_prefix`].

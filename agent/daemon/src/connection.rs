@@ -28,7 +28,7 @@ use super::{
 };
 
 /// How long a client has to greet the daemon, and to take its last words.
-const COURTESY: Duration = Duration::from_secs(30);
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(30);
 
 struct Connection {
     shared: Rc<Shared>,
@@ -55,7 +55,7 @@ pub async fn serve(shared: Rc<Shared>, mut stream: UnixStream, client: Client) {
     if let Err(error) = outcome {
         log::warn!("dropped process {} of user {}: {error:#}", client.pid, client.uid);
         outbox.push(&Notice::Failed(format!("{error:#}")));
-        let _ = timeout(COURTESY, writer.write_all(&outbox.take())).await;
+        let _ = timeout(CLIENT_TIMEOUT, writer.write_all(&outbox.take())).await;
     }
 }
 
@@ -79,7 +79,7 @@ async fn receive(reader: &mut (impl AsyncRead + Unpin)) -> Result<Option<Order>>
 
 impl Connection {
     async fn obey(&mut self, mut reader: impl AsyncRead + Unpin) -> Result<()> {
-        match timeout(COURTESY, receive(&mut reader)).await?? {
+        match timeout(CLIENT_TIMEOUT, receive(&mut reader)).await?? {
             Some(Order::Hello(version)) => self.greet(&version)?,
             Some(_) => bail!("a message before the greeting"),
             None => return Ok(()),

@@ -28,8 +28,6 @@ pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../agent-ebpf/hook
 
 const KERNEL_TYPES: &str = "/sys/kernel/btf/vmlinux";
 const BTRFS_TYPES: &str = "/sys/kernel/btf/btrfs";
-/// The first Landlock ABI that keeps signals inside a domain.
-const SCOPED_ABI: u32 = 6;
 
 const CALLS: Calls = Calls {
     creat: calls::SYS_creat as u32,
@@ -82,7 +80,7 @@ impl Hooks {
         }
         let unscoped: bool = process::landlock_abi()
             .context("Landlock is not available; add `landlock` to the `lsm=` boot option")?
-            < SCOPED_ABI;
+            < process::SCOPED_SIGNALS_ABI;
         let config: Config = Config { key: random()?, unscoped: unscoped.into() };
         let mut object: Ebpf = EbpfLoader::new()
             .btf(None)

@@ -1,5 +1,5 @@
 //! The privileged side. It loads the hooks, owns the cgroups, parks and releases threads, and relays reports to each
-//! sandbox's supervisor. It knows no policy, opens no file of a sandbox, and runs on one thread.
+//! sandbox's supervisor. It knows no policy, opens no file of a sandbox, and serves all sandboxes from one thread.
 
 #![forbid(unsafe_code)]
 

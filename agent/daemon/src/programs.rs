@@ -29,7 +29,7 @@ use super::{btf::Btf, cgroup::Cgroup, instance::Instance, trampoline::Loader};
 
 pub const REFUSED: &str = "this host refuses to load eBPF LSM programs, even for root; use `--backend seccomp`";
 /// The program that answers a [`Query`].
-const ORACLE: &str = "file_fcntl";
+const QUERY_HOOK: &str = "file_fcntl";
 /// The program that sees each new program start.
 const STARTED: &str = "bprm_committed_creds";
 
@@ -43,13 +43,13 @@ pub fn check_host() -> Result<()> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Manner {
+pub enum AttachMode {
     Lsm,
     /// On the `security_*` functions that call the LSMs, where `bpf` is not among those.
     FmodRet,
 }
 
-impl fmt::Display for Manner {
+impl fmt::Display for AttachMode {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(match self {
             Self::Lsm => "LSM hooks",
@@ -59,7 +59,7 @@ impl fmt::Display for Manner {
 }
 
 pub struct Programs {
-    pub manner: Manner,
+    pub manner: AttachMode,
     /// Those that the kernel could skip, and that no call may go past.
     watched: Vec<OwnedFd>,
     /// Those that redirect a socket, which each sandbox's cgroup needs.
@@ -69,7 +69,8 @@ pub struct Programs {
 impl Programs {
     pub fn attach(object: &mut Ebpf, kernel: &Btf<'_>, unscoped: bool, instance: &Instance) -> Result<Self> {
         let loader: Loader = Loader::new(object)?;
-        let manner: Manner = if runs_lsm_programs(object, &loader, kernel)? { Manner::Lsm } else { Manner::FmodRet };
+        let manner: AttachMode =
+            if runs_lsm_programs(object, &loader, kernel)? { AttachMode::Lsm } else { AttachMode::FmodRet };
         let mut programs: Self = Self { manner, watched: Vec::new(), routing: Vec::new() };
         fs::create_dir_all(&instance.pins)?;
         for (name, program) in object.programs_mut() {
@@ -96,7 +97,7 @@ impl Programs {
                 programs.watched.push(loaded);
             }
         }
-        if manner == Manner::FmodRet {
+        if manner == AttachMode::FmodRet {
             provoke_preemption()?;
             ensure!(
                 programs.skipped()? == 0,
@@ -121,12 +122,12 @@ impl Programs {
 }
 
 /// How and to which function an LSM program attaches, if this kernel needs it. Most are named after their hook.
-fn site(program: &str, manner: Manner, kernel: &Btf<'_>, unscoped: bool) -> Option<(bpf_attach_type, String)> {
+fn site(program: &str, manner: AttachMode, kernel: &Btf<'_>, unscoped: bool) -> Option<(bpf_attach_type, String)> {
     if let Some(hook) = program.strip_prefix(EARLY) {
         // Otherwise the other hooks are there already.
-        return (manner == Manner::Lsm).then(|| (BPF_MODIFY_RETURN, format!("security_{hook}")));
+        return (manner == AttachMode::Lsm).then(|| (BPF_MODIFY_RETURN, format!("security_{hook}")));
     }
-    let prefix: &str = if manner == Manner::Lsm { "bpf_lsm_" } else { "security_" };
+    let prefix: &str = if manner == AttachMode::Lsm { "bpf_lsm_" } else { "security_" };
     let arity = |hook: &str| kernel.arity(&format!("{prefix}{hook}"));
     let hook: &str = match program {
         "inode_setattr" => (arity(program) == Some(2)).then_some(program),
@@ -136,7 +137,7 @@ fn site(program: &str, manner: Manner, kernel: &Btf<'_>, unscoped: bool) -> Opti
         _ => Some(program),
     }?;
     let (how, hook): (bpf_attach_type, &str) = match (manner, hook) {
-        (Manner::Lsm, _) => (BPF_LSM_MAC, hook),
+        (AttachMode::Lsm, _) => (BPF_LSM_MAC, hook),
         // These return nothing.
         (_, STARTED | "d_instantiate" | "file_free_security" | "inode_free_security") => {
             (BPF_TRACE_FENTRY, hook.trim_end_matches("_security"))
@@ -169,8 +170,8 @@ fn attach_to_cgroup(program: &mut CgroupSockAddr, instance: &Instance) -> Result
 
 /// An LSM program attaches even where `bpf` is missing from `lsm=`, and is never called. So this asks one a question.
 fn runs_lsm_programs(object: &mut Ebpf, loader: &Loader, kernel: &Btf<'_>) -> Result<bool> {
-    let target: u32 = kernel.function(&format!("bpf_lsm_{ORACLE}")).context("this kernel has no eBPF LSM")?;
-    let _link: OwnedFd = bpf::attach(loader.load(ORACLE, BPF_LSM_MAC, target)?.as_fd())
+    let target: u32 = kernel.function(&format!("bpf_lsm_{QUERY_HOOK}")).context("this kernel has no eBPF LSM")?;
+    let _link: OwnedFd = bpf::attach(loader.load(QUERY_HOOK, BPF_LSM_MAC, target)?.as_fd())
         .map_err(|errno| anyhow!("{}; use `--backend seccomp`", cannot_attach(errno)))?;
     let mut sandboxes: HashMap<&mut MapData, u64, Plain<Sandbox>> =
         object.map_mut("SANDBOXES").context("the hooks have no sandboxes")?.try_into()?;

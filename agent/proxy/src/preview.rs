@@ -79,7 +79,7 @@ fn json_members(text: &[u8]) -> Option<Vec<Vec<u8>>> {
         fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
             let mut lines = Vec::new();
             while let Some((key, value)) = map.next_entry::<String, &RawValue>()? {
-                let text = || serde_json::from_str::<String>(value.get()).map(|text| format!("\"{text}\""));
+                let text = || serde_json::from_str(value.get()).map(|text: String| quoted(&key, &text));
                 let line =
                     || format!("{key}: {}", text().unwrap_or_else(|_| value.get().lines().map(str::trim).collect()));
                 lines.extend((lines.len() <= LINES_SHOWN).then(line).map(String::into_bytes));
@@ -90,6 +90,10 @@ fn json_members(text: &[u8]) -> Option<Vec<Vec<u8>>> {
 
     let mut json = serde_json::Deserializer::from_slice(text);
     json.deserialize_map(Members).ok().filter(|_| json.end().is_ok())
+}
+
+fn quoted(key: &str, text: &str) -> String {
+    if is_secret(key) { hidden(text) } else { format!("\"{text}\"") }
 }
 
 fn is_secret(name: &str) -> bool {
@@ -120,6 +124,7 @@ mod tests {
     fn json_and_forms_are_decoded_and_stay_text() {
         let json = "{\"to\": \"\\u0061da\", \"to\": \"\\u001b[2J\", \"n\": [\n  1\n]}";
         assert_eq!(shown("text/plain", json), [r#"| to: "ada""#, r#"| to: "\x1b[2J""#, "| n: [1]"]);
+        assert_eq!(shown("text/plain", r#"{"password": "made-up"}"#), ["| password: (7 bytes, hidden)"]);
         let form = shown("application/x-www-form-urlencoded", "text=42+apples%0A&Access_Token=made-up");
         assert_eq!(form, [r"| text = 42 apples\n", "| Access_Token = (7 bytes, hidden)"]);
     }

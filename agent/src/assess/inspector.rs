@@ -17,7 +17,7 @@ use crate::{
     call::{Marks, Object, Place, Shape},
     policy::Policy,
     undo,
-    workspace::{Blob, Config, Home},
+    workspace::{Blob, Config, RepositoryView},
 };
 
 /// What is about to get a name.
@@ -53,7 +53,7 @@ pub struct Inspector<'a> {
     /// The dependency whose install script the caller belongs to.
     package: OnceCell<Option<PathBuf>>,
     /// The repository of the directory that was last asked about.
-    home: RefCell<Option<Rc<Home>>>,
+    home: RefCell<Option<Rc<RepositoryView>>>,
 }
 
 impl<'a> Inspector<'a> {
@@ -70,15 +70,15 @@ impl<'a> Inspector<'a> {
         Self { policy, sites, lineage, history, bulk: Cell::new(bulk), is_own, installs, package, home }
     }
 
-    pub fn home_of(&self, path: &Path) -> Rc<Home> {
+    pub fn repository_view(&self, path: &Path) -> Rc<RepositoryView> {
         let mut last = self.home.borrow_mut();
         last.take_if(|home| !home.is_for(path));
-        Rc::clone(last.get_or_insert_with(|| Rc::new(self.sites.workspace().home_of(path))))
+        Rc::clone(last.get_or_insert_with(|| Rc::new(self.sites.workspace().repository_view(path))))
     }
 
     /// Hashes a file as its repository would, and keeps nobody else waiting meanwhile.
     pub fn blob(&self, file: &Object) -> Blob {
-        self.home_of(&file.path).blob(file)
+        self.repository_view(&file.path).blob(file)
     }
 
     pub fn is_git(&self) -> bool {
@@ -110,7 +110,7 @@ impl<'a> Inspector<'a> {
             facts = (facts - Facts::DISPOSABLE) | Facts::ALIAS;
         }
         if is_working_file(facts) {
-            let home = self.home_of(&file.path);
+            let home = self.repository_view(&file.path);
             facts |= self.sites.workspace().status_in(&home, &file.path, is_dir);
         }
         facts

@@ -4,6 +4,8 @@
 
 use std::{collections::HashMap, os::unix::fs::MetadataExt, path::PathBuf};
 
+use syshold_core::paths::is_same_file;
+
 use super::files::exists;
 use crate::call::{Call, Object};
 
@@ -34,7 +36,6 @@ impl Links {
 
     pub fn is_spare(&self, file: &Object) -> bool {
         let older: Option<Object> = self.0.get(&file.path).and_then(|source| Object::at(source, false).ok());
-        let identity = |file: &Object| (file.metadata.dev(), file.metadata.ino());
-        file.metadata.nlink() > 1 && older.is_some_and(|older| identity(&older) == identity(file))
+        file.metadata.nlink() > 1 && older.is_some_and(|older| is_same_file(&older.metadata, &file.metadata))
     }
 }

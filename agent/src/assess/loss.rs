@@ -160,7 +160,8 @@ fn operands(actor: &Program, target: &Path) -> Option<(Reach, Vec<PathBuf>)> {
         None => option.contains(&b'r') || option.contains(&b'R'),
     };
     let reach: Reach = if is_named(actor, &["mv"]) {
-        named.pop();
+        let destination = words.clone().skip_while(|word| *word != b"-t").nth(1).or(named.last().copied());
+        named.retain(|word| Some(*word) != destination);
         Reach::Trees
     } else if is_named(actor, &["find"]) {
         named = words.take_while(|word| !matches!(word, [b'-' | b'(' | b'!', ..])).collect();

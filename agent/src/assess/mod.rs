@@ -196,7 +196,7 @@ impl Assessor {
     }
 
     pub(crate) fn is_among(&self, file: &Object, contents: &Contents, versions: &Versions) -> bool {
-        let home = self.sites.workspace().home_of(&file.path);
+        let home = self.sites.workspace().repository_view(&file.path);
         versions.has(contents, &home.blob(file))
     }
 

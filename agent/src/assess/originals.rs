@@ -5,11 +5,12 @@
 
 use std::{
     collections::BTreeMap,
-    ops::Bound,
     os::unix::fs::FileTypeExt,
     path::{Path, PathBuf},
     sync::Mutex,
 };
+
+use syshold_core::paths::keys_below;
 
 use super::{
     action,
@@ -51,8 +52,7 @@ struct Heirs(BTreeMap<PathBuf, Heir>);
 impl Heirs {
     /// Removes what is known at and below `from`, under the paths that it has once that is called `to`.
     fn take(&mut self, from: &Path, to: &Path) -> Vec<(PathBuf, Heir)> {
-        let later = self.0.range::<Path, _>((Bound::Included(from), Bound::Unbounded)).map(|(path, _)| path);
-        let within: Vec<PathBuf> = later.take_while(|path| path.starts_with(from)).cloned().collect();
+        let within = keys_below(&self.0, from);
         let moved =
             |path: PathBuf| Some((to.iter().chain(path.strip_prefix(from).ok()?).collect(), self.0.remove(&path)?));
         within.into_iter().filter_map(moved).collect()
@@ -128,7 +128,7 @@ impl Originals {
         if carriers.flat_map(|heir| heir.originals).any(|directory| !directory.facts.contains(Facts::IGNORED)) {
             worth -= Facts::IGNORED;
         }
-        let has_copy = |blob: &Blob| inspector.home_of(&file.path).has_copy(blob);
+        let has_copy = |blob: &Blob| inspector.repository_view(&file.path).has_copy(blob);
         let mut is_copied: bool = originals.iter().all(|original| has_copy(&original.blob));
         // Edits that were then committed or stashed have superseded the original.
         if !is_copied && !is_present_at_stake && (facts.contains(Facts::TRACKED) || inspector.is_git()) {
@@ -211,7 +211,7 @@ impl Original {
         if file.metadata.is_symlink() || inspector.is_build_product(file, &path) {
             // Where there is no repository, nobody writes an ignore file, and not everybody lists `__pycache__` in one.
             let is_output = inspector.policy.is_disposable(&path).is_some() && !facts.contains(Facts::TRACKED)
-                || inspector.home_of(&file.path).is_outside_repositories();
+                || inspector.repository_view(&file.path).is_outside_repositories();
             remade |= if is_output { REMADE } else { Facts::BUILD_PRODUCT };
         }
         let is_litter = remade == Facts::IGNORED && looks_like_litter(inspector, file);

@@ -11,7 +11,7 @@ pub mod show;
 mod tests;
 mod writer;
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::SystemTime};
 
 pub use reader::{Damage, Reader, Verified, follow, read, verify};
 pub use record::{Claim, ClaimKind, CredentialUse, End, Entry, Exec, Loaded, Record, Refusal, Start};
@@ -28,4 +28,9 @@ const VERSION: u32 = 1;
 /// Where a run's log is.
 pub fn path(dirs: &Dirs, id: &SandboxId) -> PathBuf {
     dirs.sandbox(id).join("audit.jsonl")
+}
+
+/// The time, as a record has it.
+pub(crate) fn now() -> String {
+    humantime::format_rfc3339_micros(SystemTime::now().max(SystemTime::UNIX_EPOCH)).to_string()
 }

@@ -5,8 +5,6 @@ use std::{
     io::{self, Write},
 };
 
-use clap::{ValueEnum, builder::PossibleValue};
-
 use super::{Decision, Entry, Exec, Record, Start};
 use crate::text::{Escaped, command_line};
 
@@ -21,8 +19,7 @@ fn describe(record: &Record) -> String {
     match record {
         Record::Start(Start { argv, workspace, backend, mode, dry_run, .. }) => {
             let dry: &str = if *dry_run { ", dry run" } else { "" };
-            let name: Option<PossibleValue> = backend.and_then(|backend| backend.to_possible_value());
-            let how: Option<String> = name.map(|name| format!(" ({}, {}{dry})", name.get_name(), plain(mode)));
+            let how = backend.map(|backend| format!(" ({backend}, {}{dry})", plain(mode)));
             format!("start    {} in {}{}", command_line(argv), Escaped::new(workspace), how.unwrap_or_default())
         }
         Record::With { presets } => format!("with     {}", command_line(presets)),

@@ -6,7 +6,6 @@ use std::{
     io::{self, Write},
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
-    time::SystemTime,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -76,7 +75,7 @@ impl Log {
         );
         self.is_pressing |= !matches!(record, Record::Exec(_) | Record::Script(_));
         let Ok(record) = record.convert(|lineage| Ok::<_, Infallible>(self.programs.abridge(lineage)));
-        let time: String = humantime::format_rfc3339_micros(SystemTime::now().max(SystemTime::UNIX_EPOCH)).to_string();
+        let time: String = super::now();
         let entry: Entry<Vec<Mention>> = Entry { v: VERSION, seq: self.seq, time, record };
         let mut line: Vec<u8> = Vec::with_capacity(USUAL_LINE);
         serde_json::to_writer(&mut line, &entry)?;

@@ -8,7 +8,7 @@ use std::{
     process::ExitCode,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use syshold_core::paths::find_program;
 
@@ -36,6 +36,8 @@ impl Init {
     pub fn run(self) -> Result<ExitCode> {
         floor::become_invoking_user()?;
         let (dirs, root) = (Dirs::from_env()?, env::current_dir().context("cannot find the current directory")?);
+        let holds_home = dirs.home.canonicalize().is_ok_and(|home| home.starts_with(&root));
+        ensure!(!holds_home, "a sandbox here could write your whole home; run `syshold init` in a project's directory");
         let (agents, tools) = (installed(policy::agent_commands()), installed(policy::tool_commands()));
         let mut out = io::stdout();
         writeln!(out, "agents: {}", list(&agents))?;

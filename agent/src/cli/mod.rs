@@ -8,6 +8,7 @@ mod holds;
 mod hook;
 mod init;
 mod log;
+mod ntfy;
 mod policy;
 mod question;
 mod review;
@@ -42,6 +43,8 @@ enum Command {
     #[command(flatten)]
     Review(review::Command),
     #[command(flatten)]
+    Ntfy(ntfy::Command),
+    #[command(flatten)]
     Policy(policy::Command),
     #[command(flatten)]
     Hook(hook::Command),
@@ -57,6 +60,7 @@ impl Command {
             Self::Log(command) => command.run(),
             Self::Undo(command) => command.run(),
             Self::Review(command) => command.run(),
+            Self::Ntfy(command) => command.run(),
             Self::Policy(command) => command.run(),
             Self::Hook(command) => command.run(),
             Self::Daemon(command) => command.run(),

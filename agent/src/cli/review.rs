@@ -1,7 +1,7 @@
-//! Commands that show runs in a browser, and that bring holds to a phone.
+//! Commands that show runs in a browser or a file.
 
 use std::{
-    env, fs,
+    fs,
     io::{self, Write},
     net::{Ipv4Addr, TcpListener},
     path::PathBuf,
@@ -11,13 +11,10 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use qrcode::{QrCode, render::unicode::Dense1x2};
 
 use super::undo::select;
 use crate::{
     floor,
-    person::ntfy,
-    policy::{Draft, Ntfy, Policy, Sources},
     review::Records,
     state::{self, Dirs},
     text::Escaped,
@@ -39,12 +36,6 @@ pub enum Command {
         #[arg(long, short, value_name = "FILE")]
         output: PathBuf,
     },
-    /// Have holds sent to your phone: adds a random ntfy topic to your policy, shows it, and sends a test message
-    Ntfy {
-        /// Where your policy has none yet
-        #[arg(long, value_name = "URL", default_value = Ntfy::PUBLIC_SERVER)]
-        server: String,
-    },
 }
 
 impl Command {
@@ -57,7 +48,6 @@ impl Command {
                 let page = Records::new(dirs.clone()).report(&select::run(&dirs, sandbox.as_deref())?)?;
                 fs::write(&output, page).with_context(|| format!("cannot write {}", Escaped::new(&output)))?;
             }
-            Self::Ntfy { server } => set_up_ntfy(&dirs, &server)?,
         }
         Ok(ExitCode::SUCCESS)
     }
@@ -94,25 +84,4 @@ fn open(dirs: &Dirs, address: &str) -> Result<()> {
         opener.arg(path).stdin(Stdio::null()).stdout(Stdio::null()).spawn().context("cannot run xdg-open")?;
     thread::spawn(move || opener.wait());
     Ok(())
-}
-
-fn set_up_ntfy(dirs: &Dirs, server: &str) -> Result<()> {
-    let known = Policy::load(&Sources::default(), dirs, &env::current_dir()?)?.ntfy().cloned();
-    let settings = known.clone().map_or_else(|| Ntfy::new(server, &format!("syshold-{}", web::secret()?)), Ok)?;
-    ntfy::send_test(&settings).context("nothing was set up, since the test message could not be sent")?;
-    let mut out = io::stdout().lock();
-    if known.is_none() {
-        let draft = Draft::of_ntfy(&settings, dirs);
-        draft.append()?;
-        writeln!(out, "Added [ntfy] to {}.", Escaped::new(&draft.file))?;
-    }
-    // Black on white, whatever the terminal's own colours.
-    let code = QrCode::new(settings.app_link())?.render::<Dense1x2>().build();
-    code.lines().try_for_each(|line| writeln!(out, "\x1b[30;107m{line}\x1b[0m"))?;
-    writeln!(
-        out,
-        "Scan this with the ntfy app installed, or subscribe there to {}/{}",
-        settings.server, settings.topic
-    )?;
-    Ok(writeln!(out, "A test message is waiting. Whoever knows the topic can answer your holds, so keep it secret.")?)
 }

@@ -24,7 +24,7 @@ pub enum Command {
     Demo(Demo),
     /// Set up this project: offer your agents their hooks, write a .syshold.toml, and say what to run
     Init(Init),
-    /// Say what this host can enforce, and how to mend what it cannot
+    /// Say what this host can enforce, and how to fix what it cannot
     Doctor(Doctor),
     /// List or revoke the answers that are remembered for this workspace
     Grants(Grants),

@@ -118,11 +118,13 @@ impl Floor {
     }
 
     pub fn may_read(&self, path: &Path) -> bool {
-        self.root_of(path, false).is_some() || self.name_of(path).is_some() || self.unit_of(path, false).is_some()
+        self.root_of(path, false).is_some()
+            || self.name_of(path).is_some()
+            || self.opened_place_of(path, false).is_some()
     }
 
     pub fn may_write(&self, path: &Path) -> bool {
-        self.root_of(path, true).is_some() || self.unit_of(path, true).is_some()
+        self.root_of(path, true).is_some() || self.opened_place_of(path, true).is_some()
     }
 
     pub(crate) fn standing(&self, reach: &Outside) -> Standing {
@@ -137,32 +139,33 @@ impl Floor {
             _ if settings.is_some() && reach.kind == Kind::Read => Standing::Served,
             Some(_) if self.rules.cover(path, false).is_some() => Standing::Granted,
             Some(name) if name == path && reach.kind == Kind::Read => Standing::Served,
-            _ if self.unit_of(path, writes).is_some() && !self.is_closed(reach) => Standing::Granted,
+            _ if self.opened_place_of(path, writes).is_some() && !self.is_closed(reach) => Standing::Granted,
             _ => Standing::Outside,
         }
     }
 
     /// Takes a place into the inner ring, less the closed places in it.
-    pub(crate) fn open(&self, unit: PathBuf, writes: bool) {
+    pub(crate) fn open(&self, place: PathBuf, writes: bool) {
         self.closed_inodes();
         let mut opened = lock(&self.opened);
-        if !opened.iter().any(|(known, may_write)| *known == unit && *may_write == writes) {
-            opened.push((unit, writes));
+        if !opened.iter().any(|(known, may_write)| *known == place && *may_write == writes) {
+            opened.push((place, writes));
         }
     }
 
     /// The highest of `path` and its directories in which everything is granted, and will stay so.
     pub(crate) fn widest(&self, path: &Path, writes: bool) -> Option<PathBuf> {
         // A settings file that held no token is granted as the file that it was.
-        let is_granted =
-            |name: &&Path| self.rules.cover(name, false).is_some_and(|at| at == *name || !self.shuts(name));
+        let is_granted = |name: &&Path| {
+            self.rules.cover(name, false).is_some_and(|at| at == *name || !self.is_in_closed_place(name))
+        };
         if let Some(root) = self.root_of(path, writes).or(self.name_of(path).filter(|name| !writes && is_granted(name)))
         {
             return Some(root.to_owned());
         }
-        let unit = self.unit_of(path, writes)?;
-        let holes = || self.closed.iter().chain(self.read_only().filter(|root| writes && **root != unit));
-        let is_whole = |top: &&Path| is_within(top, &unit) && !holes().any(|hole| is_within(hole, top));
+        let place = self.opened_place_of(path, writes)?;
+        let holes = || self.closed.iter().chain(self.read_only().filter(|root| writes && **root != place));
+        let is_whole = |top: &&Path| is_within(top, &place) && !holes().any(|hole| is_within(hole, top));
         path.ancestors().take_while(is_whole).last().map(Path::to_owned)
     }
 
@@ -178,11 +181,12 @@ impl Floor {
     }
 
     pub(crate) fn is_closed(&self, reach: &Outside) -> bool {
-        self.shuts(&reach.path) || reach.shared_inode.is_some_and(|inode| self.closed_inodes().contains(&inode))
+        self.is_in_closed_place(&reach.path)
+            || reach.shared_inode.is_some_and(|inode| self.closed_inodes().contains(&inode))
     }
 
     /// Whether a path is a closed place or lies in one.
-    pub(crate) fn shuts(&self, path: &Path) -> bool {
+    pub(crate) fn is_in_closed_place(&self, path: &Path) -> bool {
         self.closed.iter().any(|place| is_within(path, place))
     }
 
@@ -243,11 +247,11 @@ impl Floor {
         self.names.iter().find(|name| is_within(path, name)).map(PathBuf::as_path)
     }
 
-    fn unit_of(&self, path: &Path, writes: bool) -> Option<PathBuf> {
+    fn opened_place_of(&self, path: &Path, writes: bool) -> Option<PathBuf> {
         let opened = lock(&self.opened);
-        let is_writable = |unit: &Path| self.read_only_root(path).is_none_or(|root| is_within(unit, root));
-        let mut units = opened.iter().filter(|(unit, _)| is_within(path, unit) && !self.shuts(path));
-        units.find(|(unit, may_write)| !writes || *may_write && is_writable(unit)).map(|(unit, _)| unit.clone())
+        let is_writable = |place: &Path| self.read_only_root(path).is_none_or(|root| is_within(place, root));
+        let mut places = opened.iter().filter(|(place, _)| is_within(path, place) && !self.is_in_closed_place(path));
+        places.find(|(place, may_write)| !writes || *may_write && is_writable(place)).map(|(place, _)| place.clone())
     }
 
     /// Programs list each directory above their own.
@@ -255,7 +259,7 @@ impl Floor {
         let is_below = |place: &Path| place != directory && is_within(place, directory);
         let is_above =
             self.roots().any(|(root, _)| is_below(root)) || lock(&self.opened).iter().any(|it| is_below(&it.0));
-        is_above && !self.shuts(directory)
+        is_above && !self.is_in_closed_place(directory)
     }
 
     fn closed_inodes(&self) -> &HashSet<(u64, u64)> {

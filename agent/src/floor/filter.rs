@@ -1,9 +1,9 @@
 //! Compiles the table of refusals into one seccomp program.
 
-use std::{collections::BTreeMap, env::consts::ARCH, mem::offset_of};
+use std::{collections::BTreeMap, env::consts::ARCH};
 
 use anyhow::{Context, Result};
-use libc::{BPF_ABS, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JGT, BPF_JMP, BPF_LD, BPF_RET, BPF_W, seccomp_data, sock_filter};
+use libc::{BPF_JA, BPF_JEQ, BPF_JGE, BPF_JGT, BPF_RET, sock_filter};
 use seccompiler::{
     BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
     SeccompRule,
@@ -13,9 +13,12 @@ use syshold_sys::{
     spawn::HANDOVER_FLAGS,
 };
 
-use super::refusals::{self, NEWEST_CALL, Refusal, Test};
+use super::{
+    cbpf::{LOAD_ARCH, LOAD_NUMBER, finish, jump, load_low},
+    refusals::{self, NEWEST_CALL, Refusal, Test},
+};
 
-const ALLOW: sock_filter = statement(BPF_RET, libc::SECCOMP_RET_ALLOW);
+const ALLOW: sock_filter = finish(libc::SECCOMP_RET_ALLOW);
 
 /// One program and not one for each errno: the kernel compiles each filter, and runs them all on a call that any of them
 /// must look into.
@@ -34,11 +37,11 @@ pub fn compile_around(traps: &[sock_filter]) -> Result<(Vec<sock_filter>, Vec<so
 /// `program`, but with `action` for the kind of send by which a command hands over its listener.
 pub fn on_handover(action: u32, program: &[sock_filter]) -> Vec<sock_filter> {
     let test = [
-        statement(BPF_LD | BPF_W | BPF_ABS, offset_of!(seccomp_data, nr) as u32),
-        sock_filter { jf: 3, ..statement(BPF_JMP | BPF_JEQ, libc::SYS_sendmsg as u32) },
-        statement(BPF_LD | BPF_W | BPF_ABS, offset_of!(seccomp_data, args) as u32 + 2 * 8),
-        sock_filter { jf: 1, ..statement(BPF_JMP | BPF_JEQ, HANDOVER_FLAGS as u32) },
-        statement(BPF_RET, action),
+        LOAD_NUMBER,
+        jump(BPF_JEQ, libc::SYS_sendmsg as u32, 0, 3),
+        load_low(2),
+        jump(BPF_JEQ, HANDOVER_FLAGS as u32, 0, 1),
+        finish(action),
     ];
     [&test, program].concat()
 }
@@ -57,26 +60,13 @@ fn refusing(is_wanted: fn(&Refusal) -> bool, action: Option<u32>) -> Result<Vec<
 /// `ENOSYS` for the 32-bit entry point, which seccompiler would answer by killing, and for numbers that Linux 6.12 does
 /// not have, which a later kernel may use.
 fn known_calls_only() -> Vec<sock_filter> {
-    let unknown = statement(BPF_RET, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32);
-    let mut program = vec![
-        statement(BPF_LD | BPF_W | BPF_ABS, offset_of!(seccomp_data, arch) as u32),
-        sock_filter { jf: 2, ..statement(BPF_JMP | BPF_JEQ, AUDIT_ARCH) },
-        statement(BPF_LD | BPF_W | BPF_ABS, offset_of!(seccomp_data, nr) as u32),
-        sock_filter { jf: 1, ..statement(BPF_JMP | BPF_JGT, NEWEST_CALL as u32) },
-        unknown,
-    ];
+    let unknown = finish(libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32);
+    let mut program =
+        vec![LOAD_ARCH, jump(BPF_JEQ, AUDIT_ARCH, 0, 2), LOAD_NUMBER, jump(BPF_JGT, NEWEST_CALL as u32, 0, 1), unknown];
     for gap in UNASSIGNED {
-        program.extend([
-            sock_filter { jt: 2, ..statement(BPF_JMP | BPF_JGE, gap.end as u32) },
-            sock_filter { jf: 1, ..statement(BPF_JMP | BPF_JGE, gap.start as u32) },
-            unknown,
-        ]);
+        program.extend([jump(BPF_JGE, gap.end as u32, 2, 0), jump(BPF_JGE, gap.start as u32, 0, 1), unknown]);
     }
     program
-}
-
-const fn statement(code: u32, k: u32) -> sock_filter {
-    sock_filter { code: code as u16, jt: 0, jf: 0, k }
 }
 
 /// Where `part` would allow the call, goes on to whatever follows it.
@@ -84,7 +74,7 @@ fn falling_through(part: &BpfProgram, action: Option<u32>) -> impl Iterator<Item
     part.iter().zip((0..part.len() as u32).rev()).map(move |(instruction, remaining)| {
         let seccompiler::sock_filter { code, jt, jf, k } = *instruction;
         if (u32::from(code), k) == (BPF_RET, libc::SECCOMP_RET_ALLOW) {
-            statement(BPF_JMP | BPF_JA, remaining)
+            jump(BPF_JA, remaining, 0, 0)
         } else {
             sock_filter { code, jt, jf, k: action.filter(|_| u32::from(code) == BPF_RET).unwrap_or(k) }
         }

@@ -3,6 +3,7 @@
 
 #[cfg(test)]
 pub(crate) mod account;
+pub(crate) mod cbpf;
 mod cgroup;
 pub(crate) mod container;
 mod copies;

@@ -4,9 +4,10 @@
 //! earlier verdict said that it may be repeated.
 //!
 //! Marks on a file that is not the sandbox's own hold only for the image that they were given to. They and all
-//! places are forgotten when the supervisor allows a directory to be renamed. [`syshold_abi::steps`] says what is
-//! forgotten when a step begins.
+//! places are forgotten when a directory moves: on seccomp, any whose rename the supervisor allows; on eBPF, one that
+//! the sandbox has used a path through, whoever moves it. [`syshold_abi::steps`] says what is forgotten when a step begins.
 
+mod code;
 pub mod ebpf;
 mod forbidden;
 mod loopback;
@@ -14,6 +15,7 @@ pub mod seccomp;
 mod stderr;
 
 use std::{
+    ops::RangeInclusive,
     os::fd::{BorrowedFd, OwnedFd, RawFd},
     sync::Arc,
 };
@@ -23,6 +25,8 @@ pub(crate) use stderr::{Captured, tell_caller};
 
 use crate::floor::Running;
 pub use crate::released::gate::*;
+
+const PTY_MAJORS: RangeInclusive<u64> = 136..=143;
 
 /// Where a gate sends its events, in order, from any thread. It never blocks for long.
 pub type Sink = Arc<dyn Fn(Event) + Send + Sync>;

@@ -71,10 +71,9 @@ impl Captured {
 
 /// Some agents run each command on a pty of its own. The one that we relay to the user shows our lines anyway.
 fn is_anothers_pty(stream: &Metadata) -> bool {
-    const PTY_MAJOR: u64 = 136;
     let index = format!("tty-index:\t{}\n", stat::minor(stream.rdev()));
     let is_master = |entry: fs::DirEntry| fs::read_to_string(entry.path()).is_ok_and(|info| info.contains(&index));
     stream.file_type().is_char_device()
-        && stat::major(stream.rdev()) == PTY_MAJOR
+        && super::PTY_MAJORS.contains(&stat::major(stream.rdev()))
         && !fs::read_dir("/proc/self/fdinfo").into_iter().flatten().flatten().any(is_master)
 }

@@ -15,7 +15,7 @@ use std::{
     env,
     ffi::OsString,
     path::PathBuf,
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{Mutex, MutexGuard},
     time::Instant,
 };
 
@@ -28,6 +28,7 @@ use crate::{
     action::{Action, Digest, Lineage, Ruling, Tier},
     audit::{Claim, Decision, Judgement},
     policy::{Limits, Settings},
+    sync::lock,
     text::Escaped,
 };
 
@@ -162,9 +163,4 @@ impl Panel {
         let kept: &str = &text[..text.floor_char_boundary(REASON_LIMIT)];
         format!("{}{}", Escaped::new(kept), if kept.len() < text.len() { "..." } else { "" })
     }
-}
-
-/// What is guarded here is plain numbers, which a panic cannot leave half-written.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -10,7 +10,7 @@ use std::{
     os::unix::ffi::OsStrExt,
 };
 
-use super::diagnosis::Diagnosis;
+use super::sock_diag::SockDiag;
 use crate::call::Protocol;
 
 /// With this many sockets known, those that have closed are forgotten.
@@ -33,7 +33,7 @@ pub struct Sockets {
     settled: HashSet<u64>,
     /// Since the last pruning.
     recent: HashSet<u64>,
-    diagnosis: Option<Diagnosis>,
+    sock_diag: Option<SockDiag>,
 }
 
 impl Sockets {
@@ -52,14 +52,14 @@ impl Sockets {
 
     pub fn at_address(&mut self, protocol: Protocol, peer: SocketAddr) -> io::Result<Listener> {
         // Not every kernel has `sock_diag`.
-        let quickly = (protocol == Protocol::Tcp).then(|| self.diagnose(peer).ok()).flatten();
+        let quickly = (protocol == Protocol::Tcp).then(|| self.ask_kernel(peer).ok()).flatten();
         quickly.map_or_else(|| self.search_tables(protocol, peer), Ok)
     }
 
-    fn diagnose(&mut self, peer: SocketAddr) -> io::Result<Listener> {
-        let mut diagnosis = self.diagnosis.take().map_or_else(Diagnosis::open, Ok)?;
-        let found = diagnosis.listeners(peer.port())?;
-        self.diagnosis = Some(diagnosis);
+    fn ask_kernel(&mut self, peer: SocketAddr) -> io::Result<Listener> {
+        let mut sock_diag = self.sock_diag.take().map_or_else(SockDiag::open, Ok)?;
+        let found = sock_diag.listeners(peer.port())?;
+        self.sock_diag = Some(sock_diag);
         let takers = found.into_iter().filter(|&(ip, _)| (ip.is_ipv6() || peer.is_ipv4()) && takes(ip, peer.ip()));
         Ok(takers.map(|(_, inode)| self.owner(Some(inode))).max().unwrap_or(Listener::None))
     }
@@ -174,7 +174,7 @@ mod tests {
             }
             for (peer, is_reached) in ["127.0.0.1", "127.0.0.2", "::1"].into_iter().zip(reached) {
                 let peer = SocketAddr::new(peer.parse().unwrap(), server.local_addr().unwrap().port());
-                let found = [sockets.diagnose(peer).unwrap(), sockets.search_tables(Protocol::Tcp, peer).unwrap()];
+                let found = [sockets.ask_kernel(peer).unwrap(), sockets.search_tables(Protocol::Tcp, peer).unwrap()];
                 assert_eq!(found, [if is_reached { owner } else { Listener::None }; 2], "{bound} from {peer}");
             }
         }

@@ -5,11 +5,11 @@
 
 mod address;
 mod answers;
-mod diagnosis;
 mod listeners;
 mod lookup;
 mod names;
 mod resolver;
+mod sock_diag;
 mod system;
 #[cfg(test)]
 mod tests;

@@ -38,6 +38,7 @@ pub fn output(policy: &Policy, words: &[impl AsRef<OsStr>]) -> Result<Vec<u8>> {
     ensure!(program.iter().count() == 1 || is_safe(&program), "`{name}` lies where the sandbox can write");
     let mut command = Command::new(program);
     command.args(&words[1..]).current_dir("/").env("PATH", search).env("GIT_TERMINAL_PROMPT", "0").process_group(0);
+    syshold_sys::process::with_no_signal_blocked(&mut command);
     let spawned = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn();
     let mut child = spawned.with_context(|| format!("cannot run `{name}`"))?;
 

@@ -19,8 +19,8 @@ mod tty;
 #[deprecated = "internal to syshold"]
 pub mod watch;
 
-#[doc(hidden)]
 pub(crate) use board::Commitment;
+#[doc(hidden)]
 pub use desk::Desk;
 pub use hold::{Answer, Hold, HoldId, Scope};
 pub use status::{Budget, Status};

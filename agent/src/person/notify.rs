@@ -4,7 +4,7 @@ use std::{
     collections::VecDeque,
     io::Write,
     process::{Child, Command, ExitStatus, Stdio},
-    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak, mpsc::SyncSender},
+    sync::{Arc, Mutex, MutexGuard, Weak, mpsc::SyncSender},
     thread,
 };
 
@@ -12,6 +12,7 @@ use anyhow::{Result, ensure};
 use syshold_sys::process;
 
 use super::{Hold, HoldId, board::Board};
+use crate::sync::lock;
 use crate::text::Escaped;
 
 /// Commands that may run at once, so that a flood of holds is not a flood of processes. Further holds wait their turn.
@@ -55,7 +56,7 @@ impl Notifier {
 
 impl Shared {
     fn queue(&self) -> MutexGuard<'_, Queue> {
-        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.queue)
     }
 
     /// The oldest hold that still waits. With none, the worker that asks has ended.

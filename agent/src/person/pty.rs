@@ -18,7 +18,7 @@ use nix::{
 use syshold_sys::terminal;
 
 use super::{
-    screen::{Stage, Tracker},
+    screen::{Placement, Tracker},
     tty::{self, Tty},
 };
 use crate::floor::Terminal;
@@ -105,11 +105,11 @@ impl Pty {
     }
 
     /// Where a prompt would do least harm to what the sandbox has drawn.
-    pub fn stage(&self) -> Stage {
+    pub fn placement(&self) -> Placement {
         match (self.screen.is_alternate, self.mode().contains(LocalFlags::ICANON)) {
-            (true, _) => Stage::Over,
-            (false, false) => Stage::Aside,
-            (false, true) => Stage::Inline,
+            (true, _) => Placement::Over,
+            (false, false) => Placement::Aside,
+            (false, true) => Placement::Inline,
         }
     }
 

@@ -21,7 +21,7 @@ use super::{
     board::Board,
     line::{self, Editor, GAP, INTERRUPT},
     pty::Pty,
-    screen::{self, Stage},
+    screen::{self, Placement},
     tty::Tty,
 };
 use crate::floor::Terminal;
@@ -83,7 +83,7 @@ struct Relay {
 /// The prompt that is on the screen.
 struct Question {
     id: HoldId,
-    stage: Stage,
+    placement: Placement,
     editor: Editor,
     is_retry: bool,
 }
@@ -212,11 +212,11 @@ impl Relay {
         if !self.tty.is_raw() {
             self.tty.enter_raw_mode()?;
         }
-        let stage: Stage = self.pty.stage();
-        self.tty.write((stage.enter() + &screen::card(hold, others, &self.tty.size()?)).as_bytes());
+        let placement: Placement = self.pty.placement();
+        self.tty.write((placement.enter() + &screen::card(hold, others, &self.tty.size()?)).as_bytes());
         // What was typed before the question could be read is no answer to it.
         self.tty.discard_input();
-        self.asking = Some(Question { id: hold.id, stage, editor: Editor::default(), is_retry: false });
+        self.asking = Some(Question { id: hold.id, placement, editor: Editor::default(), is_retry: false });
         self.edit_answer(&[])
     }
 
@@ -239,9 +239,9 @@ impl Relay {
 
     fn end_question(&mut self, outcome: &str) {
         let Some(question) = self.asking.take() else { return };
-        self.tty.write(question.stage.leave(outcome).as_bytes());
+        self.tty.write(question.placement.leave(outcome).as_bytes());
         self.asked_last = Some(Instant::now());
-        if question.stage == Stage::Over {
+        if question.placement == Placement::Over {
             self.pty.request_redraw();
         }
         if self.tty.is_shared {

@@ -55,7 +55,7 @@ impl Tracker {
 
 /// Where a prompt goes.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Stage {
+pub enum Placement {
     /// Below the output of a program that prints line by line. It stays there as a record.
     Inline,
     /// On the alternate screen, for a program that draws on the main one. The terminal restores that exactly.
@@ -64,7 +64,7 @@ pub enum Stage {
     Over,
 }
 
-impl Stage {
+impl Placement {
     pub fn enter(self) -> String {
         match self {
             Self::Inline => format!("{SANE}\r\n\x1b[J"),

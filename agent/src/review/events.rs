@@ -81,6 +81,9 @@ fn mend<L>(Decision { action, target, facts, outcome, by, .. }: &Decision<L>) ->
     Some(match by {
         _ if *outcome == Outcome::Allowed => return None,
         Decider::Person => return None,
+        _ if facts.contains(Facts::OUTSIDE) && action.changes_name() => {
+            "Unless it is a closed place, `--write` with its directory grants it.".into()
+        }
         _ if facts.contains(Facts::OUTSIDE) => format!("Unless it is a closed place, `{flag} {target}` grants it."),
         Decider::Policy => "Only a rule in your policy can allow it.".into(),
         Decider::Timeout => "To have longer, raise `holds.timeout` in your policy.".into(),

@@ -82,7 +82,7 @@ impl<'a> Recorded<'a> {
             steps.items.push(Step { command: cut(command_line(&self.start.argv)), ..Step::default() });
         }
         let first = steps.number * size;
-        let mut timeline = Timeline { records: index.lines, step_count: self.steps().len(), ..self.stock_of(index) };
+        let mut timeline = Timeline { records: index.lines, step_count: self.steps().len(), ..self.summary_of(index) };
         let (mut in_steps, mut in_attention) = (HashSet::new(), HashSet::new());
         for &place in &index.places {
             let Some(record) = index.read(place) else {
@@ -120,7 +120,7 @@ impl<'a> Recorded<'a> {
     }
 
     /// What changed in all, and what cannot be read.
-    fn stock_of(&self, index: &Index) -> Timeline {
+    fn summary_of(&self, index: &Index) -> Timeline {
         let mut problems = Few::default();
         let mut note = |problem: String| problems.push(MOST_PROBLEMS, || problem);
         index.damaged.iter().for_each(|&line| note(damaged(line)));

@@ -23,7 +23,8 @@ pub fn is_started_blind(exec: &Exec, interpreter: &Interpreter) -> bool {
     }
     let is_shell: bool = interpreter.opens_only_code;
     let is_python: bool = interpreter.name.matches("python".as_ref());
-    let (settings, inline): (&[&[u8]], &[u8]) = if is_shell { (&SHELL_SETTINGS, b"c") } else { (&SETTINGS, b"ceEp") };
+    let settings: &[&[u8]] = if is_shell { &SHELL_SETTINGS } else { &SETTINGS };
+    let inline: &[u8] = if is_shell || is_python { b"c" } else { b"ceEp" };
     let mut is_inline: bool = false;
     let mut rest = words.into_iter();
     while let Some(word) = rest.next() {
@@ -33,6 +34,8 @@ pub fn is_started_blind(exec: &Exec, interpreter: &Interpreter) -> bool {
             // To Python, `-I` takes no value.
             _ if settings.contains(&word) && !(is_python && word == b"-I") => drop(rest.next()),
             [b'-', b'-', ..] => {}
+            // The rest of such a word is a value, and no further options.
+            [b'-', b'W' | b'X' | b'M' | b'r', _, ..] if !is_shell => {}
             [b'-' | b'+', letters @ ..] if !letters.is_empty() => {
                 is_inline |= letters.iter().any(|letter| inline.contains(letter));
                 if is_shell && !is_inline && letters.contains(&b's') {

@@ -177,6 +177,8 @@ fn code_from_a_stream_or_an_eval_is_opaque() {
         "bash,/dev/fd/63",
         "python3,-",
         "python3,-W,ignore",
+        "python3,-Wignore::ResourceWarning,-",
+        "python3,-E,-",
         "node",
         "make,-f,-",
         "sh,-c,eval \"$(cat x)\"",

@@ -26,7 +26,7 @@ use super::{
     limits::{Backlog, Limits},
     lineages::Lineages,
     listeners::Listeners,
-    pause::Lull,
+    pause::UndoPause,
     refusals::Refusals,
     report,
     reporter::{Question, Reporter},
@@ -54,7 +54,7 @@ pub struct Supervisor {
     pub triage: Arc<Triage>,
     pub disk: Disk,
     pub steps: Steps,
-    pub lull: Option<Lull>,
+    pub undo_pause: Option<UndoPause>,
     pub lineages: Lineages,
     pub arbiter: Arbiter,
     pub limits: Limits,
@@ -96,7 +96,7 @@ impl Supervisor {
                 // Counted from its end, since with many holds a tick can take longer than the time between two.
                 next_tick = Instant::now() + TICK;
             }
-            self.lull.iter_mut().filter(|_| self.disk.is_idle()).for_each(Lull::tell_quiet);
+            self.undo_pause.iter_mut().filter(|_| self.disk.is_idle()).for_each(UndoPause::tell_quiet);
             self.arbiter.consult_judge(self.lineages.scripts(), || self.hooks.claims())?;
             self.pass_on_notes()?;
             if let Some(limit) = self.limits.final_limit() {
@@ -108,7 +108,7 @@ impl Supervisor {
     /// Kills what is left of the sandbox, and logs what happened just before and the calls that will never be answered.
     pub fn stop(mut self, mut ending: Result<Ending>, inbox: &Receiver<Message>) -> Remains {
         self.gate.kill();
-        self.lull = None;
+        self.undo_pause = None;
         let (mut drained, mut unfinished) = (Ok(()), Vec::new());
         // A worker that is still saving must be done before the journal ends.
         while let Some(message) = if self.disk.is_idle() { inbox.try_recv().ok() } else { inbox.recv().ok() } {
@@ -159,7 +159,7 @@ impl Supervisor {
     fn tick(&mut self, elapsed: Duration) -> Result<()> {
         self.limits.count_time(elapsed, &mut self.reporter)?;
         self.expire()?;
-        if self.lull.is_none() {
+        if self.undo_pause.is_none() {
             if let Some(step) = self.steps.on_tick(Instant::now()) {
                 self.begin_step(step);
                 self.tracker.begin_step();
@@ -176,18 +176,18 @@ impl Supervisor {
     }
 
     fn receive(&mut self, message: Message) -> Result<Option<Ending>> {
-        let Some(lull) = &mut self.lull else { return self.handle(message) };
+        let Some(undo_pause) = &mut self.undo_pause else { return self.handle(message) };
         if let Message::Gate(Event::Call(request)) = &message {
             self.gate.park(request.id);
         }
-        lull.admit(message).map_or(Ok(None), |message| self.handle(message))
+        undo_pause.admit(message).map_or(Ok(None), |message| self.handle(message))
     }
 
     fn handle(&mut self, message: Message) -> Result<Option<Ending>> {
         match message {
             Message::Gate(Event::Step(argv)) => self.on_command(&argv),
             Message::Done(done) => self.on_done(*done)?,
-            Message::Pause(quiet) => self.lull = Some(Lull::new(quiet)),
+            Message::Pause(quiet) => self.undo_pause = Some(UndoPause::new(quiet)),
             Message::Resume(news, _ready) => return self.resume(news),
             Message::Gate(Event::Call(request)) => self.on_call(*request)?,
             Message::Gate(Event::Forbidden(call)) => self.on_forbidden(&call)?,
@@ -200,7 +200,7 @@ impl Supervisor {
             Message::Signal(signal) => {
                 self.command.signal(signal);
                 // A held process cannot run its handler.
-                if signals::is_farewell(signal) {
+                if signals::is_terminating(signal) {
                     self.arbiter.deny_all(&format!("syshold got {signal}"), &self.reporter);
                     self.carry_out().and_then(|()| self.end_pause(false))?;
                 }

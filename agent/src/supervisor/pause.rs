@@ -62,18 +62,18 @@ fn news(paths: &[PathBuf]) -> Option<String> {
 }
 
 /// The event loop's side: what must not happen until the undo is over.
-pub struct Lull {
+pub struct UndoPause {
     /// Told when the last worker is done.
     quiet: Option<Sender<()>>,
     deferred: Vec<Message>,
 }
 
-impl Lull {
+impl UndoPause {
     pub fn new(quiet: Sender<()>) -> Self {
         Self { quiet: Some(quiet), deferred: Vec::new() }
     }
 
-    /// Gives a message back unless it could release a call or begin a step.
+    /// Defers new calls, steps, answers and hooks, and gives back the rest: work that is under way may finish.
     pub fn admit(&mut self, message: Message) -> Option<Message> {
         use Message::{Answered, Gate, Hook, Judged};
         if matches!(message, Gate(Event::Call(_) | Event::Step(_)) | Answered(..) | Judged(..) | Hook(_)) {

@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// After so many in one step, as under `grep -r ~`, no more places outside are asked about.
-const MOST_NOES: usize = 3;
+const MOST_REFUSED_PLACES: usize = 3;
 
 pub struct Precedents {
     mode: Mode,
@@ -73,10 +73,10 @@ impl Precedents {
             Some(Finding::allowed(Decider::Grant))
         } else if self.refused.iter().any(was_refused) {
             Some(Finding::denied(Decider::Unattended).saying("this place has been refused in this step"))
-        } else if self.refused.len() >= MOST_NOES {
+        } else if self.refused.len() >= MOST_REFUSED_PLACES {
             Some(
                 Finding::denied(Decider::Unattended)
-                    .saying(format!("{MOST_NOES} places have been refused in this step")),
+                    .saying(format!("{MOST_REFUSED_PLACES} places have been refused in this step")),
             )
         } else {
             (self.mode == Mode::Unsupervised || !reporter.is_attended()).then(|| Finding::denied(Decider::Unattended))

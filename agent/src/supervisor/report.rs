@@ -125,7 +125,7 @@ impl Tally {
         lines.push(if changed.is_empty() {
             format!("see `syshold log {id}`")
         } else {
-            format!("see `syshold diff`; put it back with `syshold undo {id}`")
+            format!("see `syshold diff {id}`; put it back with `syshold undo {id}`")
         });
         lines
     }

@@ -34,6 +34,6 @@ impl Signals {
 }
 
 /// Whether the sender wants the command to end.
-pub fn is_farewell(signal: Signal) -> bool {
+pub fn is_terminating(signal: Signal) -> bool {
     !matches!(signal, Signal::SIGUSR1 | Signal::SIGUSR2)
 }

@@ -15,6 +15,7 @@ use nix::{
     sys::stat::{self, Mode},
     unistd::{self, UnlinkatFlags},
 };
+use syshold_core::paths::is_same_file;
 
 use crate::{
     assess::Contents,
@@ -114,9 +115,7 @@ impl Stage {
     }
 
     fn child(&self, name: &OsStr) -> io::Result<Object> {
-        let flags = OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
-        let handle = fcntl::openat(&self.entry.directory.handle, name, flags, Mode::empty())?;
-        Object::new(self.entry.directory.path.join(name), handle, false)
+        self.entry.directory.child(name)
     }
 
     fn rename(&self, from: &OsStr, to: &OsStr) -> io::Result<()> {
@@ -152,5 +151,5 @@ fn is_in_place(entry: &Entry) -> bool {
 }
 
 fn is_same(one: &Object, other: &Object) -> bool {
-    (one.metadata.dev(), one.metadata.ino()) == (other.metadata.dev(), other.metadata.ino())
+    is_same_file(&one.metadata, &other.metadata)
 }

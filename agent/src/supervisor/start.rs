@@ -244,7 +244,7 @@ impl Plan<'_> {
             disk: Disk::new(Arc::clone(&triage), workers.clone()),
             triage,
             steps: Steps::new(Instant::now()),
-            lull: None,
+            undo_pause: None,
             refusals: Refusals::new(Instant::now()),
             copies,
             workers,

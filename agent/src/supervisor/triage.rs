@@ -31,20 +31,20 @@ const SMALL_FILE: u64 = 256 * 1024;
 
 pub struct Triage {
     policy: Arc<Policy>,
-    lookout: Arc<Lookout>,
+    observer: Arc<UndoObserver>,
     recorder: Recorder,
     /// Whether a person could open a place outside.
     can_ask: bool,
 }
 
 /// What undo asks about files.
-struct Lookout {
+struct UndoObserver {
     assessor: Assessor,
     /// Set when the gate has started.
     tracker: OnceLock<Arc<dyn Tracker>>,
 }
 
-impl Observer for Lookout {
+impl Observer for UndoObserver {
     fn is_own(&self, file: BorrowedFd<'_>) -> bool {
         self.tracker.get().is_some_and(|tracker| tracker.is_own(file))
     }
@@ -75,18 +75,18 @@ pub fn is_slow(call: &Call) -> bool {
 impl Triage {
     pub fn new(policy: Arc<Policy>, assessor: Assessor, dirs: &Dirs, id: &SandboxId, can_ask: bool) -> Result<Self> {
         let limits = undo::Limits { size: policy.settings().undo_size, age: policy.settings().undo_age };
-        let lookout = Arc::new(Lookout { assessor, tracker: OnceLock::new() });
-        let recorder = Recorder::start(dirs, id, limits, policy.agent_state().to_vec(), lookout.clone())?;
-        Ok(Self { policy, lookout, recorder, can_ask })
+        let observer = Arc::new(UndoObserver { assessor, tracker: OnceLock::new() });
+        let recorder = Recorder::start(dirs, id, limits, policy.agent_state().to_vec(), observer.clone())?;
+        Ok(Self { policy, observer, recorder, can_ask })
     }
 
     /// Call it before the first case.
     pub fn attach(&self, tracker: Arc<dyn Tracker>) {
-        let tracker = Arc::clone(self.lookout.tracker.get_or_init(|| tracker));
+        let tracker = Arc::clone(self.observer.tracker.get_or_init(|| tracker));
         if tracker.sees_listens() {
-            self.lookout.assessor.note_that_gate_sees_listens();
+            self.observer.assessor.note_that_gate_sees_listens();
         }
-        self.lookout.assessor.know_own_files(move |file| tracker.is_own(file));
+        self.observer.assessor.know_own_files(move |file| tracker.is_own(file));
     }
 
     /// The error is the verdict on a call that needs no decision and leaves no record.
@@ -96,8 +96,8 @@ impl Triage {
         lineage: Lineage,
         inspect: impl FnOnce(&Request, &Lineage) -> Inspection,
     ) -> Result<Case, Verdict> {
-        let is_own = |file: BorrowedFd<'_>| self.lookout.is_own(file);
-        let crossings = self.lookout.assessor.crossings(&request.call).map_err(Verdict::Refuse)?;
+        let is_own = |file: BorrowedFd<'_>| self.observer.is_own(file);
+        let crossings = self.observer.assessor.crossings(&request.call).map_err(Verdict::Refuse)?;
         if crossings.is_empty() && matches!(request.call, Call::Outside(_)) {
             // It has been opened meanwhile.
             return Err(Verdict::Again);
@@ -110,7 +110,7 @@ impl Triage {
             let case = Case::new(request, lineage, vec![ruled], Vec::new(), Permit::default());
             return Ok(Case { blocked: Some(blocked), ..case });
         }
-        let Plan { mut actions, changes, mut permit } = self.lookout.assessor.plan(&request, &lineage, &is_own)?;
+        let Plan { mut actions, changes, mut permit } = self.observer.assessor.plan(&request, &lineage, &is_own)?;
         if !crossings.is_empty() {
             // A rule lets this call out, and may not let the next.
             permit = Permit { forget: permit.forget, ..Permit::default() };
@@ -142,12 +142,12 @@ impl Triage {
     }
 
     pub fn open(&self, unit: &Path, writes: bool) {
-        self.lookout.assessor.open(unit, writes);
+        self.observer.assessor.open(unit, writes);
     }
 
     /// It may walk a tree. `last` is what the same process asked to delete a moment ago.
     pub fn loss(&self, case: &Case, last: Option<&Path>) -> Option<Loss> {
-        self.lookout.assessor.loss(&case.main().action, &case.lineage, last, &|file| self.lookout.is_own(file))
+        self.observer.assessor.loss(&case.main().action, &case.lineage, last, &|file| self.observer.is_own(file))
     }
 
     pub fn is_only_tried(&self, case: &Case) -> bool {
@@ -171,15 +171,15 @@ impl Triage {
 
     /// What the user already has at the path of a case. It may be slow.
     pub fn versions(&self, case: &Case) -> Result<Versions> {
-        case.main().action.target.path().map_or(Ok(Versions::default()), |path| self.lookout.assessor.versions(path))
+        case.main().action.target.path().map_or(Ok(Versions::default()), |path| self.observer.assessor.versions(path))
     }
 
     pub fn is_among(&self, file: &Object, contents: &Contents, versions: &Versions) -> bool {
-        self.lookout.assessor.is_among(file, contents, versions)
+        self.observer.assessor.is_among(file, contents, versions)
     }
 
     pub fn displaced(&self, path: &Path) -> Option<Contents> {
-        self.lookout.assessor.displaced(path)
+        self.observer.assessor.displaced(path)
     }
 
     /// Has undo count a staged file as the sandbox's work, once it has this name.
@@ -196,30 +196,30 @@ impl Triage {
             (changes, Some(_)) => self.recorder.record_partly(changes),
         }
         let actions: Vec<Action> = case.actions.iter().map(|ruled| ruled.action.clone()).collect();
-        self.lookout.assessor.allowed(&case.request, &case.lineage, &actions);
+        self.observer.assessor.allowed(&case.request, &case.lineage, &actions);
         Ok(())
     }
 
     /// A call with no action, such as libc's probe of a placeholder, has had no verdict on the name.
     pub fn lookup(&self, case: &Case) -> Option<Lookup> {
-        let lookup = self.lookout.assessor.lookup(&case.request, &case.lineage);
+        let lookup = self.observer.assessor.lookup(&case.request, &case.lineage);
         lookup.filter(|_| !case.is_resolved && !case.actions.is_empty())
     }
 
     pub fn names_of(&self, given: SocketAddr) -> Vec<Target> {
-        self.lookout.assessor.names_of(given)
+        self.observer.assessor.names_of(given)
     }
 
     pub fn opened(&self, given: SocketAddr) -> Option<syshold_proxy::Names> {
-        self.lookout.assessor.opened(given)
+        self.observer.assessor.opened(given)
     }
 
     pub fn history(&self) -> Facts {
-        self.lookout.assessor.history()
+        self.observer.assessor.history()
     }
 
     pub fn begin_step(&self, command: String) {
-        self.lookout.assessor.begin_step();
+        self.observer.assessor.begin_step();
         self.recorder.begin_step(command);
     }
 
@@ -235,12 +235,12 @@ impl Triage {
 
     /// Returns the paths that were put back. `undo` is the run that did so, if any came about.
     pub fn after_undo(&self, undo: Option<&SandboxId>) -> Result<Vec<PathBuf>> {
-        self.lookout.assessor.look_again();
+        self.observer.assessor.look_again();
         self.recorder.after_undo(undo)
     }
 
     pub fn take_notes(&self) -> Vec<String> {
-        self.lookout.assessor.take_notes()
+        self.observer.assessor.take_notes()
     }
 
     pub fn finish(&self) -> Result<Summary> {

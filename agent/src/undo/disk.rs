@@ -4,14 +4,13 @@ use std::{
     ffi::{OsStr, OsString},
     fs::{self, File, Permissions},
     io,
-    os::{fd::OwnedFd, unix::fs::PermissionsExt},
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
 
 use nix::{
     errno::Errno,
     fcntl::{self, AT_FDCWD, OFlag, OpenHow, ResolveFlag},
-    sys::stat::Mode,
 };
 use syshold_sys::notify;
 
@@ -47,9 +46,7 @@ fn find_by_steps(path: &Path) -> io::Result<Option<Object>> {
 }
 
 pub fn child(directory: &Object, name: &OsStr) -> io::Result<Object> {
-    let handle: OwnedFd =
-        insist(directory, || Ok(fcntl::openat(directory.handle.as_ref(), name, HANDLE, Mode::empty())?))?;
-    Object::new(directory.path.join(name), handle, false)
+    insist(directory, || directory.child(name))
 }
 
 pub fn list(directory: &Object) -> io::Result<Vec<OsString>> {

@@ -1,8 +1,8 @@
 //! A run's record of what it changed, in the order in which that became known. One JSON object a line.
 
 use std::{
-    fs::{self, File},
-    io::{self, Write},
+    fs::File,
+    io::Write,
     os::unix::fs::{FileExt, OpenOptionsExt},
     path::{Component, Path, PathBuf},
 };
@@ -197,30 +197,6 @@ impl Drop for Writer {
         // Closing is not enough while a forked child still has the descriptor.
         let _ = self.file.unlock();
     }
-}
-
-/// An undo that has been made of a run, or of one of its undos.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Undo {
-    pub id: SandboxId,
-    /// The length of the run's journal at the time.
-    pub offset: u64,
-    /// The sandbox was paused for it.
-    pub live: bool,
-}
-
-/// The list has a file of its own, since the journal of a live run belongs to its supervisor.
-pub fn undos_path(dirs: &Dirs, id: &SandboxId) -> PathBuf {
-    dirs.sandbox(id).join("undos.jsonl")
-}
-
-/// Oldest first. A torn line is of an undo that never began.
-pub fn undos(dirs: &Dirs, id: &SandboxId) -> io::Result<Vec<Undo>> {
-    let bytes = match fs::read(undos_path(dirs, id)) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-        bytes => bytes?,
-    };
-    Ok(bytes.split(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()).collect())
 }
 
 /// Adds to a file that nobody else is writing, and whose last line may be torn.

@@ -29,6 +29,7 @@ mod summary;
 mod tests;
 mod timeline;
 mod tree;
+mod undos;
 mod version;
 
 pub use change::Change;

@@ -6,9 +6,10 @@ use anyhow::{Result, bail};
 
 use super::{
     Plan, Progress, Report, Scope, Step, Timeline,
-    journal::{self, Undo, Writer},
+    journal::{self, Writer},
     restore::{self, Restorer},
     store::{self, Store},
+    undos::{self, Undo},
 };
 use crate::{
     audit::{self, End, Log, Record, Start},
@@ -106,7 +107,7 @@ fn begin(timeline: &Timeline, scope: Scope<'_>) -> Result<(SandboxId, Log, Write
         let writer = Writer::create(dirs, &id, Vec::new(), undoes.clone())?;
         for (run, path) in undoes.iter().map(|run| (run, journal::path(dirs, run))).filter(|(_, path)| path.exists()) {
             let undo = Undo { id: id.clone(), offset: path.metadata()?.len(), live: audit::is_being_written(&path)? };
-            journal::add_line(&journal::undos_path(dirs, run), &undo)?;
+            journal::add_line(&undos::path(dirs, run), &undo)?;
         }
         Ok((log, writer))
     };

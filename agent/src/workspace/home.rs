@@ -19,7 +19,7 @@ pub(super) enum Found<T> {
     In(T),
 }
 
-pub struct Home {
+pub struct RepositoryView {
     pub(super) directory: PathBuf,
     pub(super) repository: Found<Checkout>,
 }
@@ -38,7 +38,7 @@ impl Checkout {
     }
 }
 
-impl Home {
+impl RepositoryView {
     /// Whether a path is directly in the directory that was looked at.
     pub fn is_for(&self, path: &Path) -> bool {
         directory_of(path).as_os_str() == self.directory.as_os_str()

@@ -32,7 +32,7 @@ use syshold_core::{
 };
 
 use crate::{action::Facts, call::Object, text::Escaped};
-pub(crate) use home::Home;
+pub(crate) use home::RepositoryView;
 use home::{Checkout, Found};
 use ignores::{Epoch, Ignores};
 use index::{FirstIndex, Index};
@@ -149,11 +149,11 @@ impl Workspace {
     /// [`Facts::TRACKED`] and [`Facts::IGNORED`], for a path in the workspace.
     pub fn status(&mut self, path: &Path, is_dir: bool) -> Facts {
         let path = tidy(path);
-        let home = self.home_of(&path);
+        let home = self.repository_view(&path);
         self.status_in(&home, &path, is_dir)
     }
 
-    pub(crate) fn status_in(&mut self, home: &Home, path: &Path, is_dir: bool) -> Facts {
+    pub(crate) fn status_in(&mut self, home: &RepositoryView, path: &Path, is_dir: bool) -> Facts {
         let (top, exclude): (PathBuf, Option<PathBuf>) = match &home.repository {
             Found::None => (self.root_of(path).unwrap_or(&self.root).to_owned(), None),
             Found::Doubtful | Found::In(Checkout { index: None, .. }) => return Facts::empty(),
@@ -221,15 +221,15 @@ impl Workspace {
 
     /// Names the present content of a file, for [`Self::has_copy`] to look up now or after it has changed.
     pub fn blob(&mut self, file: &Object) -> Blob {
-        self.home_of(&file.path).blob(file)
+        self.repository_view(&file.path).blob(file)
     }
 
     pub fn has_copy(&mut self, path: &Path, blob: &Blob) -> bool {
-        self.home_of(path).has_copy(blob)
+        self.repository_view(path).has_copy(blob)
     }
 
-    pub(crate) fn home_of(&mut self, path: &Path) -> Home {
-        Home { directory: directory_of(path).to_owned(), repository: self.checkout_of(directory_of(path)) }
+    pub(crate) fn repository_view(&mut self, path: &Path) -> RepositoryView {
+        RepositoryView { directory: directory_of(path).to_owned(), repository: self.checkout_of(directory_of(path)) }
     }
 
     /// The top of the working tree that holds a path, and the directory with its history.
@@ -291,12 +291,7 @@ fn repository<'a>(known: &'a mut HashMap<PathBuf, Repository>, layout: &Layout) 
 }
 
 fn format_of(layout: &Layout, known: &mut Cached<Format>) -> Format {
-    let path: PathBuf = layout.common_dir.join("config");
-    *known.get(&path, || {
-        let config: Config = Config::read(&path).unwrap_or_default();
-        let is_sha256: bool = config.values("extensions.objectformat").any(|name| name == "sha256");
-        if is_sha256 { Format::Sha256 } else { Format::Sha1 }
-    })
+    *known.get(&layout.common_dir.join("config"), || Format::of(&layout.common_dir))
 }
 
 fn directory_of(path: &Path) -> &Path {

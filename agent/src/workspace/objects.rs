@@ -19,7 +19,7 @@ use sha2::Digest;
 use super::untrusted;
 use crate::{call::Object, sync::lock};
 
-/// Hashing stalls every other verdict, so a larger file counts as having no copy.
+/// The call waits while its file is hashed, so a larger file counts as having no copy.
 const HASH_LIMIT: u64 = 256 * 1024 * 1024;
 /// A file up to this size is also looked up with its line ends as git would store them.
 const TEXT_LIMIT: u64 = 4 * 1024 * 1024;
@@ -42,6 +42,11 @@ pub enum Format {
 }
 
 impl Format {
+    pub fn of(git_dir: &Path) -> Self {
+        let config = super::Config::read(&git_dir.join("config")).unwrap_or_default();
+        if config.values("extensions.objectformat").any(|name| name == "sha256") { Self::Sha256 } else { Self::Sha1 }
+    }
+
     pub fn id_size(self) -> usize {
         match self {
             Self::Sha1 => sha1::Sha1::output_size(),

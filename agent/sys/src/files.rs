@@ -1,7 +1,7 @@
 //! Extended attributes, which `nix` does not wrap. Each call follows a final symlink.
 
 use std::{
-    ffi::{CStr, CString},
+    ffi::{CStr, CString, c_int},
     io,
     path::Path,
 };
@@ -27,17 +27,24 @@ pub fn get_attribute(path: &Path, name: &CStr) -> io::Result<Vec<u8>> {
 }
 
 pub fn set_attribute(path: &Path, name: &CStr, value: &[u8]) -> io::Result<()> {
-    let result: libc::c_int = path.with_nix_path(|path| {
-        // SAFETY: both strings end in NUL, and the kernel reads `value.len()` bytes.
-        unsafe { libc::setxattr(path.as_ptr(), name.as_ptr(), value.as_ptr().cast(), value.len(), 0) }
-    })?;
-    Ok(Errno::result(result).map(drop)?)
+    Ok(set_xattr(path, name, value, 0)?)
 }
 
 pub fn remove_attribute(path: &Path, name: &CStr) -> io::Result<()> {
-    // SAFETY: both strings end in NUL.
-    let result: libc::c_int = path.with_nix_path(|path| unsafe { libc::removexattr(path.as_ptr(), name.as_ptr()) })?;
-    Ok(Errno::result(result).map(drop)?)
+    Ok(remove_xattr(path, name)?)
+}
+
+pub fn set_xattr(path: &(impl NixPath + ?Sized), name: &CStr, value: &[u8], flags: c_int) -> nix::Result<()> {
+    // SAFETY: both strings end with a NUL, and the length is the slice's own.
+    let set = |path: &CStr| unsafe {
+        libc::setxattr(path.as_ptr(), name.as_ptr(), value.as_ptr().cast(), value.len(), flags)
+    };
+    Errno::result(path.with_nix_path(set)?).map(drop)
+}
+
+pub fn remove_xattr(path: &(impl NixPath + ?Sized), name: &CStr) -> nix::Result<()> {
+    // SAFETY: both strings end with a NUL.
+    Errno::result(path.with_nix_path(|path| unsafe { libc::removexattr(path.as_ptr(), name.as_ptr()) })?).map(drop)
 }
 
 /// Given no room, these calls say how much they need. Most files need none.

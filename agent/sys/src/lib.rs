@@ -7,6 +7,7 @@ pub mod arch;
 pub mod bpf;
 pub mod cgroup;
 pub mod files;
+pub mod filter_trial;
 pub mod fs_context;
 pub mod mark;
 pub mod notify;

@@ -1,16 +1,22 @@
 //! The seccomp listener, and the calls that its gate makes for a caller and that nix does not wrap.
 
 use std::{
-    ffi::{CStr, c_int, c_long},
-    os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
+    ffi::{c_int, c_long},
+    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd},
     ptr,
 };
 
 use nix::{
-    NixPath, Result,
+    Result,
     errno::Errno,
     sys::signal::{self, SaFlags, SigAction, SigHandler, SigSet, Signal},
     unistd::Pid,
+};
+
+use crate::process;
+pub use crate::{
+    files::{remove_xattr, set_xattr},
+    process::copy_from,
 };
 
 const SYNC_WAKE_UP: u64 = 1;
@@ -132,25 +138,11 @@ pub fn realtime_limit(tid: Pid, new: Option<[u64; 2]>) -> Result<[u64; 2]> {
 
 /// A pidfd that names one thread, which takes Linux 6.9.
 pub fn open_thread(tid: Pid) -> Result<OwnedFd> {
-    // SAFETY: the call takes no pointer, and returns a new descriptor.
-    unsafe { adopt(libc::syscall(libc::SYS_pidfd_open, tid.as_raw(), libc::PIDFD_THREAD)) }
-}
-
-/// A copy of a descriptor of the thread that [`open_thread`] has named.
-pub fn copy_from(thread: BorrowedFd<'_>, descriptor: RawFd) -> Result<OwnedFd> {
-    // SAFETY: the call takes no pointer, and returns a new descriptor.
-    unsafe { adopt(libc::syscall(libc::SYS_pidfd_getfd, thread.as_raw_fd(), descriptor, 0)) }
+    process::open_pidfd(tid, libc::PIDFD_THREAD)
 }
 
 pub fn copy_thread_descriptor(tid: Pid, descriptor: RawFd) -> Result<OwnedFd> {
     copy_from(open_thread(tid)?.as_fd(), descriptor)
-}
-
-/// # Safety
-/// Unless it is an error, the kernel has just made this descriptor for us.
-unsafe fn adopt(made: c_long) -> Result<OwnedFd> {
-    // SAFETY: the caller's promise.
-    Errno::result(made).map(|made| unsafe { OwnedFd::from_raw_fd(made as RawFd) })
 }
 
 /// Whether anybody has this file open for writing. `file` is open for reading, and must be closed at once.
@@ -170,19 +162,6 @@ pub fn pty_number(master: BorrowedFd<'_>) -> Result<u32> {
     let mut number: u32 = 0;
     // SAFETY: the request writes one unsigned int.
     Errno::result(unsafe { libc::ioctl(master.as_raw_fd(), libc::TIOCGPTN, &mut number) }).map(|_| number)
-}
-
-pub fn set_xattr(path: &str, name: &CStr, value: &[u8], flags: c_int) -> Result<()> {
-    // SAFETY: both strings end with a NUL, and the length is the slice's own.
-    let set = |path: &CStr| unsafe {
-        libc::setxattr(path.as_ptr(), name.as_ptr(), value.as_ptr().cast(), value.len(), flags)
-    };
-    Errno::result(path.with_nix_path(set)?).map(drop)
-}
-
-pub fn remove_xattr(path: &str, name: &CStr) -> Result<()> {
-    // SAFETY: both strings end with a NUL.
-    Errno::result(path.with_nix_path(|path| unsafe { libc::removexattr(path.as_ptr(), name.as_ptr()) })?).map(drop)
 }
 
 /// Whether this is the first thread of a process that we may signal. No signal is sent.

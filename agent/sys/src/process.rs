@@ -5,14 +5,12 @@
 use std::{
     ffi::{CString, c_char, c_int, c_long, c_uint},
     fs,
-    mem::offset_of,
     os::{
         fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
         unix::process::CommandExt,
     },
-    panic,
     process::Command,
-    ptr, thread,
+    ptr,
 };
 
 use nix::{
@@ -24,6 +22,8 @@ use nix::{
 
 const LANDLOCK_CREATE_RULESET_VERSION: c_uint = 1;
 const CAPABILITY_VERSION_3: u32 = 0x2008_0522;
+/// The first Landlock ABI that keeps signals inside a domain.
+pub const SCOPED_SIGNALS_ABI: u32 = 6;
 const LAST_SIGNAL: c_int = 64;
 
 /// Has `exec` close every descriptor above stdio.
@@ -99,8 +99,12 @@ fn seccomp(program: &[libc::sock_filter], flags: libc::c_ulong) -> Result<c_long
 
 /// It becomes readable when the process ends.
 pub fn pidfd(pid: Pid) -> Result<OwnedFd> {
+    open_pidfd(pid, 0)
+}
+
+pub(crate) fn open_pidfd(pid: Pid, flags: c_uint) -> Result<OwnedFd> {
     // SAFETY: the call takes no pointer.
-    Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, pid.as_raw(), 0) }).map(adopt)
+    Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, pid.as_raw(), flags) }).map(adopt)
 }
 
 /// A copy of another process's descriptor.
@@ -146,51 +150,18 @@ impl<'a> Image<'a> {
     }
 }
 
-/// What a seccomp filter makes of a call, by the kernel's own filter engine. A call that it allows gets `passed`.
-///
-/// The call itself never runs: an older filter fails it, and of two errnos the newer filter's wins.
-pub fn try_filter(filter: &[libc::sock_filter], number: c_long, arguments: [u64; 6], passed: Errno) -> Result<Errno> {
-    let [a, b, c, _, e, f] = arguments;
-    // In place of the fourth argument, it tells the call that is tried from the thread's own.
-    const TAG: u32 = 0x5eed;
-    let code = |code: u32, jf: u8, k: u32| libc::sock_filter { code: code as u16, jt: 0, jf, k };
-    let backstop = [
-        code(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, offset_of!(libc::seccomp_data, args) as u32 + 3 * 8),
-        code(libc::BPF_JMP | libc::BPF_JEQ, 1, TAG),
-        code(libc::BPF_RET, 0, libc::SECCOMP_RET_ERRNO | passed as u32),
-        code(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
-    ];
-    under_filters(&[&backstop, filter], || {
-        // SAFETY: the backstop returns an errno before any argument is used.
-        unsafe { libc::syscall(number, a, b, c, u64::from(TAG), e, f) };
-        Errno::last()
-    })
-}
-
-/// Runs `work` on a new thread that is under these filters.
-pub fn under_filters<T: Send>(filters: &[&[libc::sock_filter]], work: impl FnOnce() -> T + Send) -> Result<T> {
-    let filtered = || {
-        prctl::set_no_new_privs()?;
-        filters.iter().try_for_each(|filter| install_filter(filter)).map(|()| work())
-    };
-    thread::scope(|scope| scope.spawn(filtered).join().unwrap_or_else(|panic| panic::resume_unwind(panic)))
-}
-
-/// `getpid` through the 32-bit entry point.
-#[cfg(target_arch = "x86_64")]
-pub fn getpid_32() -> i32 {
-    const GETPID_32: i32 = 20;
-    let result: i32;
-    // SAFETY: the call takes no argument, and every register that this entry point may change is named.
-    unsafe {
-        std::arch::asm!("int 0x80", inlateout("eax") GETPID_32 => result, out("r8") _, out("r9") _, out("r10") _, out("r11") _);
-    }
-    result
-}
-
 /// The children of all its threads, the youngest first.
 pub fn children(pid: u32) -> impl Iterator<Item = u32> {
     let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     let lists: String = threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
     lists.split_whitespace().filter_map(|word| word.parse().ok()).collect::<Vec<u32>>().into_iter().rev()
+}
+
+pub fn descendants(pid: u32) -> Vec<u32> {
+    let (mut found, mut waiting) = (Vec::new(), Vec::from_iter(children(pid)));
+    while let Some(pid) = waiting.pop() {
+        waiting.extend(children(pid));
+        found.push(pid);
+    }
+    found
 }

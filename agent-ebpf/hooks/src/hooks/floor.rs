@@ -26,14 +26,14 @@ static RIGHTS: Cache<Scoped, Rights, { 1 << 15 }> = Cache::new();
 
 /// Rights that a thread has been found to have. Most opens are in the directory of the one before.
 #[repr(C)]
-pub struct Known {
+pub struct CachedRights {
     file: Identity,
     /// They hold while this stays: the count of moves for a directory, and the image for a file that was let through.
     condition: u64,
     rights: Rights,
 }
 
-impl Known {
+impl CachedRights {
     #[inline(always)]
     fn covers(&self, file: &Identity, condition: u64, needed: Rights) -> bool {
         self.file == *file && self.condition == condition && self.rights.contains(needed)
@@ -60,7 +60,7 @@ fn inherited(sandbox: &Sandbox, mut directory: Dentry, needed: Rights) -> Rights
     if thread.directory.covers(&file, moves, needed) {
         return needed;
     }
-    thread.directory = Known { file, condition: moves, rights: Rights::empty() };
+    thread.directory = CachedRights { file, condition: moves, rights: Rights::empty() };
     for _ in 0..DEPTH {
         // Gathered in the map, where the verifier does not follow each value.
         thread.directory.rights |= rights_of(sandbox.id, directory);
@@ -100,7 +100,7 @@ fn require(sandbox: &mut Sandbox, path: &Path, needed: Rights, traits: Traits) -
     // One open passes two of these checks, and may go on to another hold.
     if !thread.outside.covers(&file, thread.heritage.image, needed) {
         hold(sandbox, path, &file, needed, traits)?;
-        thread.outside = Known { file, condition: thread.heritage.image, rights: needed };
+        thread.outside = CachedRights { file, condition: thread.heritage.image, rights: needed };
     }
     Ok(())
 }
@@ -117,7 +117,7 @@ fn hold(sandbox: &mut Sandbox, path: &Path, file: &Identity, needed: Rights, tra
 /// For the name that the arguments at `index` and after it give.
 #[inline(always)]
 fn name(sandbox: &mut Sandbox, context: &LsmContext, index: usize, traits: Traits) -> Outcome {
-    let entry = Path::within(pointer(context, index), pointer(context, index + 1));
+    let entry = super::entry(context, index);
     let directory = entry.dentry.parent().ok_or(EPERM)?;
     if inherited(sandbox, directory, Rights::CHANGE).contains(Rights::CHANGE) {
         return Ok(());

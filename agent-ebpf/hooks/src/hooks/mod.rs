@@ -14,9 +14,15 @@ mod staging;
 
 use aya_ebpf::programs::LsmContext;
 
-use crate::kernel::Pointer;
+use crate::kernel::{Path, Pointer};
 
 #[inline(always)]
 fn pointer(context: &LsmContext, index: usize) -> Pointer {
     Pointer::new(context.arg(index))
+}
+
+/// The name that the arguments at `index` and after it give: a directory's path and a dentry.
+#[inline(always)]
+fn entry(context: &LsmContext, index: usize) -> Path {
+    Path::within(pointer(context, index), pointer(context, index + 1))
 }

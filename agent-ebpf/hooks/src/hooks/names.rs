@@ -6,7 +6,7 @@ use syshold_abi::{
     routine::{self, NewName},
 };
 
-use super::{pointer, staging};
+use super::{entry, pointer, staging};
 use crate::{
     kernel::{Dentry, Inode, Path, errno::EPERM},
     marks::{self, identify},
@@ -17,12 +17,6 @@ use crate::{
 
 const RENAME_EXCHANGE: u32 = 2;
 const RENAME_WHITEOUT: u32 = 4;
-
-/// The name that the arguments at `index` and after it give: a directory's path and a dentry.
-#[inline(always)]
-fn entry(context: &LsmContext, index: usize) -> Path {
-    Path::within(pointer(context, index), pointer(context, index + 1))
-}
 
 #[lsm(hook = "path_mknod")]
 fn path_mknod(context: LsmContext) -> i32 {

@@ -1,4 +1,4 @@
-//! Answering a supervisor's [`Query`].
+//! The `fcntl` hook. It answers a supervisor's [`Query`], and passes `F_SETFL` to `attributes` and `F_SETOWN` to `signals`.
 
 use aya_ebpf::{macros::lsm, programs::LsmContext};
 use syshold_abi::{Finding, Identity, Marks, Query, Rights};

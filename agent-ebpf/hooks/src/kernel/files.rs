@@ -244,10 +244,8 @@ impl Trail {
     /// The inode number of what it has reached, if that is a directory.
     #[inline(always)]
     pub(super) fn directory(&self) -> Option<u64> {
-        const TYPE: u16 = 0o170_000;
-        const DIRECTORY: u16 = 0o040_000;
         let inode = Pointer::new(Pointer::new(fresh(&self.dentry)).probe(Field::DentryInode));
-        (inode.probe::<u16>(Field::InodeMode) & TYPE == DIRECTORY).then(|| inode.probe(Field::InodeNumber))
+        (inode.probe::<u16>(Field::InodeMode) & TYPE_MASK == DIRECTORY).then(|| inode.probe(Field::InodeNumber))
     }
 
     /// Goes one level up. Gives the name that it left, or zero if it only left a mount; `None` at the root.

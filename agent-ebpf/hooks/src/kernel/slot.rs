@@ -131,8 +131,8 @@ impl Slot {
     #[inline(never)]
     pub fn skip_user_strings(&mut self, address: u64, count: u32) -> u64 {
         (self.registers[0], self.registers[1]) = (address, count.into());
-        // An argument has at most 32 pieces, and each `#!` line adds two short ones.
-        repeat(64, |_| {
+        // An argument has at most 32 pages, which can be 512 pieces, and each `#!` line adds two short ones.
+        repeat(1024, |_| {
             let read: i64 = self.read_user_string(self.registers[0], PIECE);
             if read < 0 {
                 return false;

@@ -27,7 +27,7 @@ pub struct Decision<L = Lineage> {
 }
 
 impl Decision {
-    /// How the message of an echo begins.
+    /// How the message begins of a decision that only repeats an earlier answer.
     pub const ECHO: &str = "follows from the answer about";
 
     pub fn new(action: &Action, ruling: &Ruling, outcome: Outcome, by: Decider, image: u64, lineage: Lineage) -> Self {

@@ -105,4 +105,11 @@ macro_rules! display_as_serialized {
     )*};
 }
 
+impl Kind {
+    /// Whether it adds a name to a directory or takes one away.
+    pub fn changes_name(self) -> bool {
+        matches!(self, Self::Create | Self::Delete | Self::Rename)
+    }
+}
+
 display_as_serialized!(Kind, Tier, Outcome, Decider, Backend);

@@ -204,9 +204,8 @@ impl Outside {
         !matches!(self.kind, Kind::Read | Kind::Exec)
     }
 
-    /// Whether it adds a name to a directory or takes one away.
     pub fn changes_name(&self) -> bool {
-        matches!(self.kind, Kind::Create | Kind::Delete | Kind::Rename)
+        self.kind.changes_name()
     }
 }
 

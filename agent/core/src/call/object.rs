@@ -1,7 +1,7 @@
 //! A kernel object that a call is about, held open so that its path can no longer mislead.
 
 use std::{
-    ffi::OsString,
+    ffi::{OsStr, OsString},
     fs::{File, Metadata},
     io,
     os::{
@@ -16,6 +16,8 @@ use nix::fcntl::{self, AT_FDCWD, OFlag};
 use nix::sys::stat::Mode;
 
 use crate::descriptors;
+
+const HANDLE: OFlag = OFlag::O_PATH.union(OFlag::O_NOFOLLOW).union(OFlag::O_CLOEXEC);
 
 #[derive(Clone, Debug)]
 pub struct Object {
@@ -35,13 +37,17 @@ impl Object {
         Ok(Self { path, metadata: handle.metadata()?, handle: Arc::new(handle), own })
     }
 
+    /// An entry of this directory. A symlink is not followed.
+    pub fn child(&self, name: &OsStr) -> io::Result<Self> {
+        Self::new(self.path.join(name), fcntl::openat(&self.handle, name, HANDLE, Mode::empty())?, false)
+    }
+
     /// Opens a path of any length without following a final symlink.
     pub fn at(path: &Path, own: bool) -> io::Result<Self> {
-        let flags: OFlag = OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
         let handle: OwnedFd =
-            match (fcntl::openat(AT_FDCWD, path, flags, Mode::empty()), path.parent(), path.file_name()) {
+            match (fcntl::openat(AT_FDCWD, path, HANDLE, Mode::empty()), path.parent(), path.file_name()) {
                 (Err(nix::Error::ENAMETOOLONG), Some(parent), Some(name)) => {
-                    fcntl::openat(Self::at(parent, false)?.handle.as_ref(), name, flags, Mode::empty())?
+                    fcntl::openat(Self::at(parent, false)?.handle.as_ref(), name, HANDLE, Mode::empty())?
                 }
                 (opened, ..) => opened?,
             };

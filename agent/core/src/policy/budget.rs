@@ -6,10 +6,13 @@ use serde::Deserialize;
 use super::{
     Policy,
     document::Document,
-    pattern::{Glob, Host, List},
+    pattern::{Doubt, Glob, Host, List},
     value::Amount,
 };
-use crate::call::Usage;
+use crate::{
+    action::{Action, Facts, Kind, Lineage, Target},
+    call::Usage,
+};
 
 /// Not among the [`Limits`](super::Limits), whose fields are fixed.
 #[derive(Clone, Debug, Default)]
@@ -64,8 +67,17 @@ impl AgentBudget {
         self.usd = file.limits.agent_usd.iter().map(|amount| amount.0).chain(self.usd).reduce(f64::min);
     }
 
+    pub(super) fn warning(&self) -> Option<String> {
+        let warning =
+            "the agent's budget is not counted, since an untrusted file opens no host; run `syshold policy trust`";
+        (self.is_set() && self.hosts.is_empty()).then(|| warning.into())
+    }
+
     pub(super) fn check(&self) -> Result<()> {
-        ensure!(self.usd.is_none() || !self.prices.is_empty(), "`agent_usd` cannot be counted; add a `[[price]]`");
+        ensure!(
+            self.usd.is_none() || !self.prices.is_empty(),
+            "`agent_usd` cannot be counted; add a `[[price]]`, or trust the file that has one"
+        );
         Ok(())
     }
 }
@@ -73,5 +85,13 @@ impl AgentBudget {
 impl Policy {
     pub fn agent_budget(&self) -> &AgentBudget {
         &self.budget
+    }
+
+    /// Whether this is the API of a model, whose replies say how many tokens they cost.
+    pub fn is_model(&self, server: &Target) -> bool {
+        let (connect, nobody) =
+            (Action { kind: Kind::Connect, target: server.clone(), facts: Facts::empty() }, Lineage::default());
+        let question = self.rules.question(&connect, None, &nobody);
+        self.budget.hosts.admits(Doubt::Misses, |host, doubt| host.matches(&question, doubt))
     }
 }

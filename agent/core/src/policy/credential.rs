@@ -11,7 +11,7 @@ use serde::Deserialize;
 
 use super::{
     Policy,
-    pattern::{Doubt, Host, List, Many, Ports, Root},
+    pattern::{Host, List, Many, Ports, Root},
     rule::Rule,
     value::{Line, Variable},
 };
@@ -136,14 +136,6 @@ impl Policy {
             None => value.into(),
         };
         Some((path, value))
-    }
-
-    /// Whether this is the API of a model, whose replies say how many tokens they cost.
-    pub fn is_model(&self, server: &Target) -> bool {
-        let (connect, nobody) =
-            (Action { kind: Kind::Connect, target: server.clone(), facts: Facts::empty() }, Lineage::default());
-        let question = self.rules.question(&connect, None, &nobody);
-        self.budget.hosts.admits(Doubt::Misses, |host, doubt| host.matches(&question, doubt))
     }
 }
 

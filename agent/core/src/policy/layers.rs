@@ -16,8 +16,17 @@ use crate::{repository, state::Dirs, text::Escaped};
 pub const HOST_POLICY: &str = "/etc/syshold/policy.toml";
 
 /// The keys that count in a file that may only tighten.
-const TIGHTENING_KEYS: [&str; 8] =
-    ["version", "extends", "rule", "limits", "backend", "files.secrets", "files.closed", "environment.remove"];
+const TIGHTENING_KEYS: [&str; 9] = [
+    "version",
+    "extends",
+    "rule",
+    "limits",
+    "backend",
+    "files.secrets",
+    "files.databases",
+    "files.closed",
+    "environment.remove",
+];
 
 /// What the command line adds to the policies that are always read.
 #[derive(Clone, Debug, Default)]
@@ -113,7 +122,7 @@ impl Layers {
         self.untrusted.push(rebased(stack.parts, &base));
         if !ignored.is_empty() {
             self.warnings.push(format!(
-                "{origin} is not trusted, so it can only tighten; ignored: {}. Read it, then run `syshold policy trust`",
+                "{origin} is not trusted, so it can only tighten; ignored: {}. Read it, then run `syshold policy trust` in its directory",
                 Escaped::new(&ignored.join(", "))
             ));
         }
@@ -156,6 +165,7 @@ fn loosening_keys(part: &Part) -> Vec<String> {
         Value::Table(inner) if key == "files" || key == "environment" => {
             inner.keys().map(|name| format!("{key}.{name}")).collect()
         }
+        Value::Table(keys) if key == "keys" && keys.values().all(|lent| lent.as_bool() == Some(false)) => Vec::new(),
         Value::String(backend) if key == "backend" && backend != "ebpf" => vec![format!("backend `{backend}`")],
         _ => vec![key],
     });

@@ -1,7 +1,7 @@
 //! Files in, validated rules out, and a pure decision.
 //!
 //! [`Policy::load`] does all the reading: `layers` finds the files, `source` follows `extends`, `document` parses each
-//! and `merge` combines them. After that, nothing that a policy is asked looks at the disk.
+//! and `merge` combines them. After that, deciding never looks at the disk.
 
 mod adopt;
 mod agent;
@@ -100,6 +100,7 @@ impl Policy {
         if sources.no_network {
             policy.deny_network();
         }
+        policy.warnings.extend(policy.budget.warning());
         policy.settings.check().and(policy.budget.check())?;
         Ok(policy)
     }

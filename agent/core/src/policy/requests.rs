@@ -25,7 +25,7 @@ pub(super) fn preset(name: &str) -> Result<Source> {
     })
 }
 
-/// A budget is counted in replies, so it opens the hosts that send them, whichever layer sets it.
+/// A budget is counted in replies, so it opens the hosts that send them, unless only an untrusted file sets it.
 pub(super) fn open_models<'a>(stack: &mut Stack<'_>, others: impl Iterator<Item = &'a Part>) -> Result<()> {
     let has_budget =
         |part: &Part| part.document.limits.agent_tokens.is_some() || part.document.limits.agent_usd.is_some();

@@ -56,7 +56,10 @@ impl Options {
         let exec: Option<Vec<OsString>> = (self.action == Kind::Exec).then(|| self.target.clone());
         let lineage: Lineage = Lineage(self.by.iter().map(words).chain(exec).filter_map(program).collect());
         let (target, facts): (Target, Facts) = match (self.action, lineage.actor()) {
-            (Kind::Exec, Some(program)) => (Target::Path(program.exe.clone()), Facts::empty()),
+            (Kind::Exec, Some(program)) => {
+                let facts = if program.exe.starts_with(workspace) { Facts::WORKSPACE } else { Facts::empty() };
+                (Target::Path(program.exe.clone()), facts)
+            }
             (Kind::Connect | Kind::Listen, _) => address(self.action, &self.target[0])?,
             (Kind::Sign, _) => {
                 let target = self.target[0].to_string_lossy().parse::<Target>()?;
@@ -121,9 +124,7 @@ fn address(kind: Kind, text: &OsStr) -> Result<(Target, Facts)> {
             let facts = if kind == Kind::Connect { net::peer_facts } else { net::facts };
             (Target::Address(address), facts(address.ip()))
         }
-        Target::Host { name, port } => {
-            (Target::Host { name: name.trim_end_matches('.').to_ascii_lowercase(), port }, Facts::empty())
-        }
+        Target::Host { name, port } => (Target::at(&name, port), Facts::empty()),
         Target::Path(path) => (Target::Path(locate(kind, &path)?), Facts::UNIX),
         other => (other, Facts::UNIX),
     })
@@ -150,9 +151,8 @@ fn request(kind: Kind, words: &[OsString]) -> Result<(Http, Facts)> {
 /// The path as a gate would report it. An action on a name does not follow a last symlink.
 fn locate(kind: Kind, path: &Path) -> Result<PathBuf> {
     let path: PathBuf = std::path::absolute(path)?;
-    let is_on_name: bool = matches!(kind, Kind::Create | Kind::Delete | Kind::Rename);
     let resolved: Option<PathBuf> =
-        if is_on_name { policy::resolve_parent(&path) } else { policy::resolve_existing(&path) };
+        if kind.changes_name() { policy::resolve_parent(&path) } else { policy::resolve_existing(&path) };
     resolved.with_context(|| format!("cannot resolve {}", Escaped::new(&path)))
 }
 

@@ -2,7 +2,7 @@ use std::{collections::BTreeSet, env::consts::ARCH};
 
 use libc::*;
 use nix::errno::Errno;
-use syshold_sys::{arch::ABSENT, process};
+use syshold_sys::{arch::ABSENT, filter_trial};
 
 use super::{compile, refusals};
 use crate::floor::{
@@ -15,7 +15,7 @@ const PASSED: Errno = Errno::EDOTDOT;
 
 fn outcome<const N: usize>(call: c_long, arguments: [u64; N]) -> Errno {
     let arguments = std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
-    process::try_filter(&compile().unwrap(), call, arguments, PASSED).unwrap()
+    filter_trial::try_filter(&compile().unwrap(), call, arguments, PASSED).unwrap()
 }
 
 /// Arguments that pass the tests, with noise in the high half, which the kernel ignores and so must we.
@@ -79,8 +79,8 @@ fn numbers_that_linux_6_12_lacks_do_not_exist() {
 fn other_entry_points_do_not_exist() {
     const X32: c_long = 0x4000_0000;
     assert_eq!(outcome(X32 | SYS_getpid, [0; 3]), Errno::ENOSYS);
-    assert_eq!(process::getpid_32().cast_unsigned(), std::process::id());
-    assert_eq!(process::under_filters(&[&compile().unwrap()], process::getpid_32), Ok(-ENOSYS));
+    assert_eq!(filter_trial::getpid_32().cast_unsigned(), std::process::id());
+    assert_eq!(filter_trial::under_filters(&[&compile().unwrap()], filter_trial::getpid_32), Ok(-ENOSYS));
 }
 
 #[test]

@@ -3,7 +3,6 @@
 use std::{
     ffi::{OsStr, OsString},
     fs,
-    io::Read,
     os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
     sync::Arc,
@@ -16,7 +15,7 @@ use syshold_abi::{
 };
 
 use super::{
-    finder::{Finder, upright},
+    finder::{Finder, path_from_reversed},
     rings,
 };
 use crate::{
@@ -39,7 +38,7 @@ pub struct Executable {
 }
 
 /// Why the supervisor need not hear of a hold.
-pub enum Settled {
+pub enum LocalAnswer {
     /// The hooks' filter of names is coarser than the patterns.
     Routine(Marks),
     /// Code of the system's, in a sandbox of root's.
@@ -50,15 +49,15 @@ pub enum Settled {
 }
 
 impl Sighting<'_> {
-    pub fn call(&self, finder: &mut Finder, watch: &Watch, script: Option<&Executable>) -> Result<Call, Settled> {
+    pub fn call(&self, finder: &mut Finder, watch: &Watch, script: Option<&Executable>) -> Result<Call, LocalAnswer> {
         if self.has(Traits::PATH_CUT) {
-            return Err(Settled::Fails(Errno::ENAMETOOLONG));
+            return Err(LocalAnswer::Fails(Errno::ENAMETOOLONG));
         }
         let (report, path): (&Report, PathBuf) = (self.report, self.path());
         let socket: u64 = report.number;
         Ok(match report.kind {
             Kind::EXEC if routine::exec(!self.has(Traits::UNLINKED), || self.is_named(&watch.exec)) => {
-                return Err(Settled::Routine(Marks::empty()));
+                return Err(LocalAnswer::Routine(Marks::empty()));
             }
             Kind::EXEC => Call::Exec(self.exec(script)),
             Kind::CREATE => Call::Create { entry: self.entry(finder)?, shape: self.shape() },
@@ -66,7 +65,7 @@ impl Sighting<'_> {
             Kind::WRITE if self.has(Traits::APPEND) => Call::Append { file: self.file(finder)? },
             // The user opened it, as with `>>log`, and it was never the sandbox's to undo.
             Kind::WRITE if self.has(Traits::BEYOND_APPEND) && !finder.floor.may_write(&path) => {
-                return Err(Settled::Routine(Marks::empty()));
+                return Err(LocalAnswer::Routine(Marks::empty()));
             }
             Kind::WRITE => Call::Write { file: self.file(finder)? },
             Kind::DELETE => {
@@ -74,7 +73,7 @@ impl Sighting<'_> {
             }
             Kind::RENAME => {
                 let entry: Entry = self.entry(finder)?;
-                let victim = || finder.find(&entry.path(), report.victim).ok_or(Settled::Moved);
+                let victim = || finder.find(&entry.path(), report.victim).ok_or(LocalAnswer::Moved);
                 Call::Rename {
                     victim: self.has(Traits::VICTIM).then(victim).transpose()?,
                     source: self.file(finder)?,
@@ -93,18 +92,18 @@ impl Sighting<'_> {
                     &Known { is_own: file.own, ..Known::default() },
                 ) =>
                 {
-                    return Err(Settled::Routine(if file.own { Marks::READ } else { Marks::empty() }));
+                    return Err(LocalAnswer::Routine(if file.own { Marks::READ } else { Marks::empty() }));
                 }
                 file => Call::Read { file },
             },
             Kind::CONNECT => Call::Connect { socket, protocol: self.protocol(), peer: self.peer(finder)? },
             Kind::LISTEN => Call::Listen { socket, protocol: self.protocol(), address: self.peer(finder)? },
             Kind::OUTSIDE => Call::Outside(self.outside(finder)?),
-            _ => return Err(Settled::Fails(Errno::EPERM)),
+            _ => return Err(LocalAnswer::Fails(Errno::EPERM)),
         })
     }
 
-    fn outside(&self, finder: &mut Finder) -> Result<Outside, Settled> {
+    fn outside(&self, finder: &mut Finder) -> Result<Outside, LocalAnswer> {
         let (path, needed) = (self.path(), Rights::from_bits_truncate(self.report.number as u32));
         let (subject, reach) = if self.has(Traits::ADDS_NAME) || self.has(Traits::REMOVES_NAME) {
             let kind = if self.has(Traits::ADDS_NAME) { action::Kind::Create } else { action::Kind::Delete };
@@ -127,9 +126,9 @@ impl Sighting<'_> {
                 && (is_listing || floor.landlock_cover(&subject.path, reach.writes()).is_some())
         };
         if rings::supply(&finder.link, floor, &subject.path, needed) {
-            Err(Settled::Moved)
+            Err(LocalAnswer::Moved)
         } else if !floor.is_watched() || is_granted() {
-            Err(Settled::Routine(Marks::empty()))
+            Err(LocalAnswer::Routine(Marks::empty()))
         } else {
             Ok(reach)
         }
@@ -144,7 +143,7 @@ impl Sighting<'_> {
     }
 
     pub fn path(&self) -> PathBuf {
-        upright(self.text(Text::Path).as_bytes())
+        path_from_reversed(self.text(Text::Path).as_bytes())
     }
 
     fn is_named(&self, names: &Names) -> bool {
@@ -182,19 +181,19 @@ impl Sighting<'_> {
         }
     }
 
-    fn file(&self, finder: &mut Finder) -> Result<Object, Settled> {
+    fn file(&self, finder: &mut Finder) -> Result<Object, LocalAnswer> {
         let (path, identity): (PathBuf, Identity) = (self.path(), self.report.file);
         let found: Option<Object> = if self.has(Traits::UNMOUNTED) {
             finder.find_unmounted(&path, identity)
         } else {
             finder.find(&path, identity)
         };
-        found.or_else(|| finder.find_unlinked(&path, identity, self.report.tid)).ok_or(Settled::Moved)
+        found.or_else(|| finder.find_unlinked(&path, identity, self.report.tid)).ok_or(LocalAnswer::Moved)
     }
 
-    fn entry(&self, finder: &Finder) -> Result<Entry, Settled> {
-        let path: PathBuf = upright(self.text(Text::Entry).as_bytes());
-        let name: OsString = path.file_name().ok_or(Settled::Moved)?.to_owned();
+    fn entry(&self, finder: &Finder) -> Result<Entry, LocalAnswer> {
+        let path: PathBuf = path_from_reversed(self.text(Text::Entry).as_bytes());
+        let name: OsString = path.file_name().ok_or(LocalAnswer::Moved)?.to_owned();
         Ok(Entry { directory: parent(finder, &path, self.report.destination)?, name })
     }
 
@@ -206,15 +205,15 @@ impl Sighting<'_> {
         }
     }
 
-    fn load(&self, finder: &mut Finder, watch: &Watch) -> Result<Load, Settled> {
+    fn load(&self, finder: &mut Finder, watch: &Watch) -> Result<Load, LocalAnswer> {
         let file: Object = self.file(finder)?;
         // The hook has found that the caller may load this as code. Only a pin needs a second look at the name.
         let name = if self.is_named(&watch.pinned) { Class::PINNED } else { Class::CODE };
         let is_system =
             || routine::is_system(file.metadata.uid(), file.metadata.mode(), || finder.floor.may_write(&file.path));
         match routine::reading(Class::INTERPRETER, name, file.metadata.is_file()) {
-            Reading::Data => return Err(Settled::Routine(Marks::empty())),
-            Reading::CodeUnlessSystem if is_system() => return Err(Settled::SystemFile),
+            Reading::Data => return Err(LocalAnswer::Routine(Marks::empty())),
+            Reading::CodeUnlessSystem if is_system() => return Err(LocalAnswer::SystemFile),
             Reading::CodeUnlessSystem | Reading::Code => {}
         }
         let named: &Path = Path::new(self.text(Text::Named));
@@ -226,7 +225,7 @@ impl Sighting<'_> {
             // No symlink was followed.
             _ if named.as_os_str().is_empty() => file.path.clone(),
             _ if named.is_absolute() => named.to_owned(),
-            _ => base().map_err(|_| Settled::Moved)?.join(named),
+            _ => base().map_err(|_| LocalAnswer::Moved)?.join(named),
         };
         Ok(Load { content: self.content(&file), file, named })
     }
@@ -237,11 +236,7 @@ impl Sighting<'_> {
             _ if !file.metadata.is_file() => Err(Unreadable::NotRegular),
             size if size > Load::SIZE_LIMIT => Err(Unreadable::TooLarge),
             _ if self.report.number == 0 => Err(Unreadable::HasWriter),
-            size => {
-                let mut bytes: Vec<u8> = Vec::with_capacity(size as usize + 1);
-                let length: usize = file.read()?.take(Load::SIZE_LIMIT + 1).read_to_end(&mut bytes)?;
-                (length as u64 <= Load::SIZE_LIMIT).then(|| bytes.into()).ok_or(Unreadable::TooLarge)
-            }
+            size => crate::gate::code::read(file.read()?, size),
         }
     }
 
@@ -253,7 +248,7 @@ impl Sighting<'_> {
         }
     }
 
-    fn peer(&self, finder: &Finder) -> Result<Peer, Settled> {
+    fn peer(&self, finder: &Finder) -> Result<Peer, LocalAnswer> {
         if !self.has(Traits::UNIX) {
             return Ok(Peer::Address(self.report.address.to_socket(self.has(Traits::IPV4))));
         }
@@ -261,13 +256,13 @@ impl Sighting<'_> {
             [_, _, 0, name @ ..] => Ok(Peer::Abstract(OsStr::from_bytes(name).to_owned())),
             [_, _, path @ ..] => {
                 let path: &OsStr = OsStr::from_bytes(path.split(|&byte| byte == 0).next().unwrap_or(path));
-                finder.find_socket(path.as_ref(), self.report.tid).map(Peer::Socket).map_err(Settled::Fails)
+                finder.find_socket(path.as_ref(), self.report.tid).map(Peer::Socket).map_err(LocalAnswer::Fails)
             }
-            _ => Err(Settled::Fails(Errno::EINVAL)),
+            _ => Err(LocalAnswer::Fails(Errno::EINVAL)),
         }
     }
 }
 
-fn parent(finder: &Finder, path: &Path, identity: Identity) -> Result<Object, Settled> {
-    path.parent().and_then(|directory| finder.find(directory, identity)).ok_or(Settled::Moved)
+fn parent(finder: &Finder, path: &Path, identity: Identity) -> Result<Object, LocalAnswer> {
+    path.parent().and_then(|directory| finder.find(directory, identity)).ok_or(LocalAnswer::Moved)
 }

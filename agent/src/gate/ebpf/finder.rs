@@ -122,7 +122,7 @@ fn unescape(field: &[u8]) -> Option<OsString> {
 }
 
 /// A hook writes a path from its last component to its first.
-pub fn upright(components: &[u8]) -> PathBuf {
+pub fn path_from_reversed(components: &[u8]) -> PathBuf {
     let names = components.rsplit(|&byte| byte == b'/').filter(|name| !name.is_empty());
     std::iter::once(OsStr::new("/")).chain(names.map(OsStr::from_bytes)).collect()
 }
@@ -133,8 +133,8 @@ mod tests {
 
     #[test]
     fn paths_are_turned_round() {
-        assert_eq!(upright(b"c\n\xff/b/a/").as_os_str().as_bytes(), b"/a/b/c\n\xff");
-        assert_eq!(upright(b""), Path::new("/"));
+        assert_eq!(path_from_reversed(b"c\n\xff/b/a/").as_os_str().as_bytes(), b"/a/b/c\n\xff");
+        assert_eq!(path_from_reversed(b""), Path::new("/"));
     }
 
     #[test]

@@ -1,8 +1,8 @@
 //! The few calls that the hooks cannot answer, and that a seccomp listener answers in their place.
 
-use std::{mem::offset_of, os::fd::AsFd, path::PathBuf};
+use std::{os::fd::AsFd, path::PathBuf};
 
-use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W, seccomp_data, sock_filter};
+use libc::{BPF_JEQ, sock_filter};
 use nix::{
     errno::Errno,
     poll::{PollFd, PollFlags, PollTimeout, poll},
@@ -13,20 +13,22 @@ use syshold_sys::{
 };
 
 use crate::{
-    floor::{self, Floor},
+    floor::{
+        self, Floor,
+        cbpf::{LOAD_NUMBER, finish, jump, load_low},
+    },
     gate::{Sink, forbidden, seccomp::Caller},
 };
 
 /// Yarn 1 reads each `.npmrc` that `access` finds above its project, whatever the variables say, and stops if it cannot.
 /// So where there is a file to hide, this traps an `access` that asks only whether a file exists.
 pub fn traps(floor: &Floor) -> Vec<sock_filter> {
-    let instruction = |code: u32, k: u32, jf: u8| sock_filter { code: code as u16, jt: 0, jf, k };
     let traps = [
-        instruction(BPF_LD | BPF_W | BPF_ABS, offset_of!(seccomp_data, nr) as u32, 0),
-        instruction(BPF_JMP | BPF_JEQ, ACCESS.number as u32, 3),
-        instruction(BPF_LD | BPF_W | BPF_ABS, (offset_of!(seccomp_data, args) + 8 * (ACCESS.path + 1)) as u32, 0),
-        instruction(BPF_JMP | BPF_JEQ, libc::F_OK as u32, 1),
-        instruction(BPF_RET, libc::SECCOMP_RET_USER_NOTIF, 0),
+        LOAD_NUMBER,
+        jump(BPF_JEQ, ACCESS.number as u32, 0, 3),
+        load_low(ACCESS.path as u32 + 1),
+        jump(BPF_JEQ, libc::F_OK as u32, 0, 1),
+        finish(libc::SECCOMP_RET_USER_NOTIF),
     ];
     if floor.hidden().is_empty() { Vec::new() } else { traps.into() }
 }

@@ -8,7 +8,7 @@ use syshold_abi::{Kind, RawVerdict, Report, Ruling, Traits};
 use syshold_daemon::wire::{Ending, Notice, Order};
 
 use super::{
-    calls::{Executable, Settled, Sighting},
+    calls::{Executable, LocalAnswer, Sighting},
     finder::Finder,
     link::{Notices, Pending},
 };
@@ -93,14 +93,14 @@ impl Reader {
             |ruling: Ruling| RawVerdict { ruling: Ruling::ALLOW | Ruling::UNSEALED | ruling, ..RawVerdict::default() };
         let answer: RawVerdict = match sighting.call(&mut self.finder, &self.watch, self.scripts.get(&report.pid)) {
             Ok(call) => return self.raise(report, call),
-            Err(Settled::Routine(marks)) => RawVerdict { marks, ..allow(Ruling::empty()) },
-            Err(Settled::SystemFile) => allow(Ruling::REPEAT),
-            Err(Settled::Fails(errno)) => RawVerdict::refusal(errno as u16),
-            Err(Settled::Moved) if attempts >= ATTEMPTS => {
+            Err(LocalAnswer::Routine(marks)) => RawVerdict { marks, ..allow(Ruling::empty()) },
+            Err(LocalAnswer::SystemFile) => allow(Ruling::REPEAT),
+            Err(LocalAnswer::Fails(errno)) => RawVerdict::refusal(errno as u16),
+            Err(LocalAnswer::Moved) if attempts >= ATTEMPTS => {
                 self.name_unfound(sighting);
                 RawVerdict::refusal(Errno::EACCES as u16)
             }
-            Err(Settled::Moved) => {
+            Err(LocalAnswer::Moved) => {
                 self.attempts.insert(report.tid, attempts + 1);
                 RawVerdict::default()
             }

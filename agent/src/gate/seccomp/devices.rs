@@ -1,7 +1,6 @@
 //! Opens of devices. A sandbox may have its own terminals and nobody else's.
 
 use std::{
-    ops::RangeInclusive,
     os::{
         fd::{AsFd, OwnedFd},
         unix::fs::MetadataExt,
@@ -21,10 +20,10 @@ use super::{
     node::{HANDLE, Node},
     syscall::{Stop, Syscall},
 };
+use crate::gate::PTY_MAJORS;
 
 /// `/dev/null` and its like, which never block.
 const MEMORY_MAJOR: u64 = 1;
-const PTY_MAJORS: RangeInclusive<u64> = 136..=143;
 const DEV_TTY: u64 = stat::makedev(5, 0);
 const DEV_PTMX: u64 = stat::makedev(5, 2);
 

@@ -8,10 +8,10 @@ use std::{
 
 use nix::unistd::Pid;
 use syshold_abi::{Class, steps::Driver};
-use syshold_sys::notify;
+use syshold_sys::{notify, process};
 
 use super::exec::{Attempt, Fingerprint};
-use crate::{call::ImageId, floor};
+use crate::call::ImageId;
 
 /// How many execs there are at least between two sweeps.
 const SWEEP_INTERVAL: usize = 512;
@@ -72,11 +72,8 @@ impl Table {
     }
 
     fn sweep(&mut self) {
-        let (mut living, mut pids) = (HashSet::new(), Vec::from_iter(floor::children(self.keeper)));
-        while let Some(pid) = pids.pop() {
-            pids.extend(floor::children(pid));
-            living.extend(image_of(Pid::from_raw(pid.cast_signed())));
-        }
+        let image = |pid: u32| image_of(Pid::from_raw(pid.cast_signed())).ok();
+        let mut living: HashSet<_> = process::descendants(self.keeper).into_iter().filter_map(image).collect();
         // An exec can fail, and its process is then back in the image before.
         for mut id in living.clone() {
             while let Some(image) = self.images.get(&id).filter(|image| image.before.is_some()) {

@@ -3,7 +3,7 @@
 use std::{
     ffi::OsStr,
     fs::{File, FileTimes, Metadata},
-    io::{self, Read, Write},
+    io::{self, Write},
     os::{fd::OwnedFd, unix::fs::MetadataExt},
     path::PathBuf,
     sync::Arc,
@@ -32,6 +32,7 @@ use crate::{
     call::{Call, Event, Load, Marks, Passed, Permit, Unreadable, Watch},
     floor::Floor,
     gate::Sink,
+    gate::code::read,
 };
 
 /// Loads that do not wait for the supervisor hold memory until it has seen them. So many may, each of up to this size.
@@ -112,16 +113,6 @@ impl Loader {
             && Arc::strong_count(&self.passing) <= PASSING_LIMIT
             && ![&file.path, named].iter().filter_map(|path| path.file_name()).any(is_watched)
     }
-}
-
-/// `size` is what the file had a moment ago.
-fn read(file: File, size: u64) -> Result<Arc<[u8]>, Unreadable> {
-    if size > Load::SIZE_LIMIT {
-        return Err(Unreadable::TooLarge);
-    }
-    let mut bytes: Vec<u8> = Vec::with_capacity(size as usize + 1);
-    file.take(Load::SIZE_LIMIT + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > Load::SIZE_LIMIT { Err(Unreadable::TooLarge) } else { Ok(bytes.into()) }
 }
 
 /// It has the original's mode and times, which a program that copies the file takes from the descriptor.

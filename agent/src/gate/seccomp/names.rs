@@ -52,7 +52,7 @@ pub fn permit_create(syscall: &mut Syscall<'_>, spot: &Spot, shape: Shape) -> Re
 }
 
 fn ensure_vacant(syscall: &mut Syscall<'_>, spot: &Spot, shape: Shape) -> nix::Result<()> {
-    syscall.ledger();
+    syscall.lock_names();
     match spot.occupant()? {
         Some(_) => Err(Errno::EEXIST),
         None if spot.slash && shape != Shape::Directory || spot.directory.metadata.nlink() == 0 => Err(Errno::ENOENT),
@@ -104,7 +104,7 @@ pub fn unlink(syscall: &mut Syscall<'_>, at: At, flags: i32) -> Outcome {
         _ => return Err(Errno::EINVAL.into()),
     };
     let (spot, image): (Spot, ImageId) = (spot(syscall, at)?, syscall.image());
-    syscall.ledger();
+    syscall.lock_names();
     let file: Node = spot.occupant()?.ok_or(Errno::ENOENT)?;
     let is_dir: bool = file.metadata.is_dir();
     let is_doomed: bool = spot.is_fixed() || is_dir != (flags != 0) || spot.slash && !is_dir;
@@ -156,7 +156,7 @@ pub fn rename(syscall: &mut Syscall<'_>, from: At, to: At, flags: u32) -> Outcom
         (spot(syscall, from)?, spot(syscall, to)?, RenameFlags::from_bits_retain(flags));
     let perform =
         || fcntl::renameat2(&from.directory.handle, &*from.spelled(), &to.directory.handle, &*to.spelled(), flags);
-    syscall.ledger();
+    syscall.lock_names();
     let source: Option<Node> = if from.is_fixed() || to.is_fixed() { None } else { from.occupant()? };
     let Some(source) = source else { return perform().map_err(Stop::from).and(DONE) };
     let moving: Move<'_> = Move { from: &from, to: &to, victim: to.occupant()?, source, flags };

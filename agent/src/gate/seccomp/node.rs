@@ -22,6 +22,7 @@ use nix::{
     },
 };
 use syshold_core::descriptors::{self, reopen};
+use syshold_core::paths::is_same_file;
 
 pub const HANDLE: OFlag = OFlag::O_PATH.union(OFlag::O_CLOEXEC);
 
@@ -62,7 +63,7 @@ impl Node {
     }
 
     pub fn is(&self, other: &Metadata) -> bool {
-        (self.metadata.dev(), self.metadata.ino()) == (other.dev(), other.ino())
+        is_same_file(&self.metadata, other)
     }
 
     pub fn is_on(&self, file_system: FsType) -> Result<bool> {

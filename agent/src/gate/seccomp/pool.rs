@@ -45,12 +45,12 @@ const IDLE_TICK: Duration = Duration::from_millis(50);
 const PATIENCE: Duration = Duration::from_secs(5);
 
 thread_local! {
-    static POST: Arc<Post> = Arc::default();
+    static POST: Arc<ThreadState> = Arc::default();
 }
 
 /// One thread's part in receiving calls.
 #[derive(Default)]
-struct Post {
+struct ThreadState {
     /// It changes only while [`Threads`] is locked.
     leads: AtomicBool,
     /// The call that it is answering, if any.
@@ -90,7 +90,7 @@ struct Threads {
     spawned: usize,
     /// Those that wait to lead, or are about to start.
     spare: usize,
-    leaders: Vec<Arc<Post>>,
+    leaders: Vec<Arc<ThreadState>>,
     wanted: usize,
     blocked: HashMap<Pthread, Blocked>,
 }
@@ -142,7 +142,7 @@ impl Pool {
     }
 
     /// Returns when this thread leads, or with false if it is not needed any more. `is_spare` if it counts as one already.
-    fn lead(&self, post: &Arc<Post>, is_spare: bool) -> bool {
+    fn lead(&self, post: &Arc<ThreadState>, is_spare: bool) -> bool {
         if post.leads.load(SeqCst) && self.surplus.load(SeqCst) == 0 {
             return true;
         }
@@ -168,7 +168,7 @@ impl Pool {
         POST.with(|post| self.replace(post, &mut lock(&self.threads)))
     }
 
-    fn replace(self: &Arc<Self>, post: &Arc<Post>, threads: &mut Threads) -> nix::Result<()> {
+    fn replace(self: &Arc<Self>, post: &Arc<ThreadState>, threads: &mut Threads) -> nix::Result<()> {
         if post.leads.load(SeqCst) {
             self.recruit(threads, (threads.wanted + 1).saturating_sub(threads.leaders.len()))?;
             threads.leaders.retain(|leader| !Arc::ptr_eq(leader, post));
@@ -213,7 +213,7 @@ impl Pool {
         self.changed.notify_all();
     }
 
-    fn serve(self: &Arc<Self>, post: &Arc<Post>) -> Result<()> {
+    fn serve(self: &Arc<Self>, post: &Arc<ThreadState>) -> Result<()> {
         fs_context::make_private();
         SigSet::from(INTERRUPT).thread_unblock()?;
         let mut is_new = true;

@@ -87,7 +87,7 @@ impl Route {
     pub fn plain(&self) -> Result<Option<Node>> {
         let base: Option<OwnedFd> = self.is_relative()?.then(|| self.caller.start(self.start)).transpose()?;
         let base: BorrowedFd<'_> = base.as_ref().map_or(AT_FDCWD, AsFd::as_fd);
-        match leap(base, self.path.as_bytes(), OFlag::empty(), ResolveFlag::RESOLVE_NO_SYMLINKS)? {
+        match kernel_lookup(base, self.path.as_bytes(), OFlag::empty(), ResolveFlag::RESOLVE_NO_SYMLINKS)? {
             Some(file) if !file.is_on(PROC_SUPER_MAGIC)? => Ok(Some(file)),
             _ => Ok(None),
         }
@@ -153,12 +153,12 @@ impl Walk {
             return base.filter(|base| base.metadata.is_dir()).ok_or(Errno::ENOTDIR);
         }
         let from: BorrowedFd<'_> = base.as_ref().map_or(AT_FDCWD, |base| base.handle.as_fd());
-        if let Some(directory) = leap(from, path, OFlag::O_DIRECTORY, ResolveFlag::RESOLVE_NO_SYMLINKS)? {
+        if let Some(directory) = kernel_lookup(from, path, OFlag::O_DIRECTORY, ResolveFlag::RESOLVE_NO_SYMLINKS)? {
             return Ok(directory);
         }
         // What stays on the root's mount never enters `/proc`.
         if base.is_none()
-            && let Some(directory) = leap(from, path, OFlag::O_DIRECTORY, ResolveFlag::RESOLVE_NO_XDEV)?
+            && let Some(directory) = kernel_lookup(from, path, OFlag::O_DIRECTORY, ResolveFlag::RESOLVE_NO_XDEV)?
         {
             return Ok(directory);
         }
@@ -210,7 +210,7 @@ impl Walk {
 }
 
 /// Has the kernel follow a path. `None` if `limits` stopped it.
-fn leap(base: BorrowedFd<'_>, path: &[u8], flags: OFlag, limits: ResolveFlag) -> Result<Option<Node>> {
+fn kernel_lookup(base: BorrowedFd<'_>, path: &[u8], flags: OFlag, limits: ResolveFlag) -> Result<Option<Node>> {
     let how: OpenHow = OpenHow::new().flags(HANDLE | flags).resolve(limits | ResolveFlag::RESOLVE_NO_MAGICLINKS);
     match fcntl::openat2(base, path, how) {
         Err(Errno::ELOOP | Errno::EXDEV) => Ok(None),

@@ -25,7 +25,7 @@ use syshold_sys::socket::{self, ADDRESS_LIMIT};
 
 use super::{
     address::{self, Address},
-    broker::{Broker, Settled, StandIn},
+    broker::{Broker, ReleasedSocket, StandIn},
     caller::Caller,
     fs_context,
     ledger::Identity,
@@ -117,7 +117,7 @@ impl Sockets {
         self.broker.as_deref()
     }
 
-    fn find(&self, syscall: &Syscall<'_>, descriptor: RawFd) -> nix::Result<Result<Socket, Settled>> {
+    fn find(&self, syscall: &Syscall<'_>, descriptor: RawFd) -> nix::Result<Result<Socket, ReleasedSocket>> {
         match self.broker() {
             Some(broker) => broker.find(syscall.caller(), descriptor),
             None => Socket::new(syscall.caller().descriptor(descriptor)?).map(Ok),
@@ -238,7 +238,7 @@ impl Sockets {
             Ok(Ok(socket)) if socket.stand_in.is_some() || is_redirected(socket.inode) => {
                 self.apparent(socket.inode, socket.domain, socket::peer_address(socket.file.as_fd())?)
             }
-            Ok(Err(Settled { inode, peer: Some((domain, real)), .. })) if is_redirected(inode) => {
+            Ok(Err(ReleasedSocket { inode, peer: Some((domain, real)), .. })) if is_redirected(inode) => {
                 self.apparent(inode, domain, real)
             }
             _ => return Ok(Return::Continue),

@@ -159,6 +159,11 @@ impl<'a> Syscall<'a> {
         self.locked.get_or_insert_with(|| lock(self.ledger))
     }
 
+    /// Keeps the sandbox from changing any name until this call waits or ends.
+    pub fn lock_names(&mut self) {
+        self.ledger();
+    }
+
     pub fn route(&self, start: RawFd, path: u64) -> nix::Result<Route> {
         Ok(Route::new(self.caller(), start, self.caller().path(path)?))
     }
@@ -275,14 +280,14 @@ impl<'a> Syscall<'a> {
 
     /// After a wait: makes sure that a name is still where it was judged, and still leads to the same file or to none.
     pub fn confirm(&mut self, spot: &Spot, judged: &Entry, occupant: Option<&Node>) -> Result<(), Stop> {
-        self.ledger();
+        self.lock_names();
         let is_same: bool = spot.inode()? == occupant.map(|file| (file.metadata.dev(), file.metadata.ino()));
         if is_same && spot.directory.path()? == judged.directory.path { Ok(()) } else { Err(Stop::Again) }
     }
 
     /// After a wait: makes sure that a file is still at the path where it was judged.
     pub fn confirm_found(&mut self, found: &Found, judged: &Path) -> Result<(), Stop> {
-        self.ledger();
+        self.lock_names();
         let occupant: Option<Option<Node>> = found.spot.as_ref().map(Spot::occupant).transpose()?;
         let is_same: bool = occupant.is_none_or(|file| file.is_some_and(|file| file.is(&found.file.metadata)));
         if is_same && found.path()? == *judged { Ok(()) } else { Err(Stop::Again) }

@@ -1,11 +1,12 @@
 //! Every call that the gate traps: when, and what answers it. The filter is compiled from this table.
 
-use std::{mem::offset_of, sync::Arc};
+use std::sync::Arc;
 
 use nix::errno::Errno;
 use syshold_sys::{
     arch::{ABSENT, FIRST_CALL, calls::*},
     notify::Notification,
+    process::SCOPED_SIGNALS_ABI,
 };
 
 use super::{
@@ -30,7 +31,11 @@ use super::{
 };
 use crate::{
     call::{Names, Watch},
-    floor::{self, Floor, container},
+    floor::{
+        self, Floor,
+        cbpf::{LOAD_NUMBER, finish, jump, load_high, load_low},
+        container,
+    },
     gate::{Sink, forbidden},
 };
 use {Handler::*, When::*};
@@ -38,7 +43,6 @@ use {Handler::*, When::*};
 const F_SETOWN_EX: u32 = 15;
 const FIOSETOWN: u32 = 0x8901;
 const SIOCSPGRP: u32 = 0x8902;
-const SCOPED_SIGNALS_ABI: u32 = 6;
 
 /// A test of a call's registers, which no other thread can change. Each holds the index of an argument.
 #[derive(Clone, Copy)]
@@ -252,10 +256,7 @@ pub fn compile(landlock_abi: u32) -> Vec<sock_filter> {
     let for_broker = if container::can_copy_descriptors() { &[] } else { BROKER_TRAPS };
     for &(number, when, handler) in TRAPS.iter().chain(for_signals).chain(for_broker).filter(|trap| trap.0 != ABSENT) {
         let tests: Vec<sock_filter> = when.compile();
-        program.extend([
-            load(offset_of!(seccomp_data, nr) as u32),
-            jump(BPF_JEQ, number as u32, 0, tests.len() as u8 + 1),
-        ]);
+        program.extend([LOAD_NUMBER, jump(BPF_JEQ, number as u32, 0, tests.len() as u8 + 1)]);
         program.extend(tests);
         program.push(finish(match handler {
             Gate(_) => SECCOMP_RET_USER_NOTIF,
@@ -277,41 +278,28 @@ impl When {
     }
     /// Goes on to the next instruction if the test passes, and skips that one if not.
     fn compile(self) -> Vec<sock_filter> {
-        let low = |index: u32| offset_of!(seccomp_data, args) as u32 + 8 * index;
         match self {
             Always => Vec::new(),
-            Is(index, value) => vec![load(low(index)), jump(BPF_JEQ, value, 0, 1)],
-            IsNot(index, value) => vec![load(low(index)), jump(BPF_JEQ, value, 1, 0)],
+            Is(index, value) => vec![load_low(index), jump(BPF_JEQ, value, 0, 1)],
+            IsNot(index, value) => vec![load_low(index), jump(BPF_JEQ, value, 1, 0)],
             NotNull(index) => {
-                vec![load(low(index)), jump(BPF_JEQ, 0, 0, 2), load(low(index) + 4), jump(BPF_JEQ, 0, 1, 0)]
+                vec![load_low(index), jump(BPF_JEQ, 0, 0, 2), load_high(index), jump(BPF_JEQ, 0, 1, 0)]
             }
-            HasAny(index, bits) => vec![load(low(index)), jump(BPF_JSET, bits, 0, 1)],
+            HasAny(index, bits) => vec![load_low(index), jump(BPF_JSET, bits, 0, 1)],
             SharesDescriptors => {
-                vec![load(low(0)), jump(BPF_JSET, CLONE_THREAD as u32, 2, 0), jump(BPF_JSET, CLONE_FILES as u32, 0, 1)]
+                vec![load_low(0), jump(BPF_JSET, CLONE_THREAD as u32, 2, 0), jump(BPF_JSET, CLONE_FILES as u32, 0, 1)]
             }
             DropsAppend => {
                 vec![
-                    load(low(1)),
+                    load_low(1),
                     jump(BPF_JEQ, F_SETFL as u32, 0, 3),
-                    load(low(2)),
+                    load_low(2),
                     jump(BPF_JSET, O_APPEND as u32, 1, 0),
                 ]
             }
-            OpensFile(index) => vec![load(low(index)), jump(BPF_JSET, O_PATH as u32, 1, 0)],
+            OpensFile(index) => vec![load_low(index), jump(BPF_JSET, O_PATH as u32, 1, 0)],
         }
     }
-}
-
-fn load(offset: u32) -> sock_filter {
-    sock_filter { code: (BPF_LD | BPF_W | BPF_ABS) as u16, jt: 0, jf: 0, k: offset }
-}
-
-fn jump(test: u32, k: u32, jt: u8, jf: u8) -> sock_filter {
-    sock_filter { code: (BPF_JMP | test) as u16, jt, jf, k }
-}
-
-fn finish(action: u32) -> sock_filter {
-    sock_filter { code: BPF_RET as u16, jt: 0, jf: 0, k: action }
 }
 
 #[cfg(test)]

@@ -96,7 +96,7 @@ impl Agent for Gpg {
 }
 
 /// Gives `home` the user's public keys. Returns the path at which gpg there will look for its agent.
-pub fn furnish(policy: &Policy, home: &Path, sockets: &Path) -> Result<PathBuf> {
+pub fn copy_public_keys(policy: &Policy, home: &Path, sockets: &Path) -> Result<PathBuf> {
     let exported = |what: &str| helper::output(policy, &["gpg", "--batch", what]);
     let at_home = |program: &str, rest: &[&OsStr]| {
         helper::output(policy, &[&[program.as_ref(), "--homedir".as_ref(), home.as_os_str()], rest].concat())

@@ -11,7 +11,7 @@ use std::{
     os::{
         fd::AsFd,
         unix::{
-            fs::{MetadataExt, PermissionsExt},
+            fs::PermissionsExt,
             net::{UnixListener, UnixStream},
         },
     },
@@ -25,6 +25,7 @@ use nix::{
     poll::{PollFd, PollFlags, PollTimeout, poll},
     sys::stat::fstat,
 };
+use syshold_core::paths::is_same_file;
 use tempfile::TempDir;
 
 use super::caller::{Asker, Shared};
@@ -57,7 +58,7 @@ struct Socket {
 impl Socket {
     /// The sandbox can put another socket at its path.
     fn is(&self, other: &Metadata) -> bool {
-        (self.file.dev(), self.file.ino()) == (other.dev(), other.ino())
+        is_same_file(&self.file, other)
     }
 }
 
@@ -111,7 +112,8 @@ impl Relays {
         }
         if wanted.gpg {
             let agent = gpg::Gpg::new(&shared.policy).context("cannot relay to gpg's agent")?;
-            let socket = gpg::furnish(&shared.policy, gpg_home, &directory).context("cannot copy gpg's public keys")?;
+            let socket =
+                gpg::copy_public_keys(&shared.policy, gpg_home, &directory).context("cannot copy gpg's public keys")?;
             relays.variables.push((gpg::VARIABLE.into(), gpg_home.into()));
             relays.listen(socket, agent, shared).context("cannot relay to gpg's agent")?;
         }

@@ -30,7 +30,7 @@ const TICK: Duration = Duration::from_millis(100);
 pub fn run(dirs: &Dirs) -> Result<()> {
     let has_terminal: bool = io::stdin().is_terminal() && io::stdout().is_terminal();
     ensure!(has_terminal, "`watch` needs a terminal; `syshold holds --json` is for programs");
-    let (refresh, snapshots): (Sender<()>, Receiver<Result<Snapshot>>) = look_on(dirs.clone());
+    let (refresh, snapshots): (Sender<()>, Receiver<Result<Snapshot>>) = spawn_surveys(dirs.clone());
     let mut terminal: DefaultTerminal = ratatui::try_init().context("cannot set up the terminal")?;
     let result: Result<()> = show(&mut terminal, dirs, &refresh, &snapshots);
     drop(terminal);
@@ -69,7 +69,7 @@ fn show(
 }
 
 /// Surveys on a thread of its own, since a suspended supervisor is slow to fail. A message asks for a survey now.
-fn look_on(dirs: Dirs) -> (Sender<()>, Receiver<Result<Snapshot>>) {
+fn spawn_surveys(dirs: Dirs) -> (Sender<()>, Receiver<Result<Snapshot>>) {
     let (refresh, requests): (Sender<()>, Receiver<()>) = mpsc::channel();
     let (found, snapshots): (Sender<Result<Snapshot>>, Receiver<Result<Snapshot>>) = mpsc::channel();
     thread::spawn(move || {

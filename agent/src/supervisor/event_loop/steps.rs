@@ -9,7 +9,7 @@ use crate::{
     call::{Event, Verdict},
     gate::Gate,
     hook::{Moment, Visit},
-    supervisor::{Ending, Message, pause::Lull},
+    supervisor::{Ending, Message, pause::UndoPause},
     text::Escaped,
 };
 
@@ -58,7 +58,7 @@ impl Supervisor {
             self.hooks.tell(&news);
             self.reporter.note(news)?;
         }
-        for message in self.lull.take().map(Lull::end).unwrap_or_default() {
+        for message in self.undo_pause.take().map(UndoPause::end).unwrap_or_default() {
             match message {
                 // Its files may have been replaced meanwhile.
                 Message::Gate(Event::Call(request)) => self.gate.answer(request.id, Verdict::Again),

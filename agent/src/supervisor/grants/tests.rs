@@ -1,6 +1,9 @@
-use std::sync::Arc;
+use std::{fs, sync::Arc};
 
-use super::*;
+use super::{
+    store::{MOST_GRANTS, parse},
+    *,
+};
 use crate::action::{Program, Script};
 
 fn lineage(scripts: &[&str], argv: &[&str]) -> Lineage {

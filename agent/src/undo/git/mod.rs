@@ -11,7 +11,6 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::workspace::Config;
 pub use graph::Graph;
 pub use history::{History, Tips};
 pub use index::{INDEX_LIMIT, entries, staged_ids};
@@ -85,8 +84,7 @@ pub fn is_git_dir(path: &Path, had_head: bool) -> bool {
 
 /// In bytes.
 pub fn id_size(git_dir: &Path) -> usize {
-    let config = Config::read(&git_dir.join("config")).unwrap_or_default();
-    if config.values("extensions.objectformat").any(|format| format == "sha256") { 32 } else { 20 }
+    crate::workspace::Format::of(git_dir).id_size()
 }
 
 /// Tells git's own files from others, and looks at each directory once.

@@ -3,12 +3,12 @@
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
     ffi::OsString,
-    ops::Bound,
     path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
 use anyhow::Result;
+use syshold_core::paths::keys_below;
 
 use super::Sight;
 use crate::{
@@ -233,11 +233,6 @@ impl Book {
             self.warnings.push(warning);
         }
     }
-}
-
-fn keys_below<T>(map: &BTreeMap<PathBuf, T>, top: &Path) -> Vec<PathBuf> {
-    let later = map.range::<Path, _>((Bound::Included(top), Bound::Unbounded)).map(|(path, _)| path);
-    later.take_while(|path| path.starts_with(top)).cloned().collect()
 }
 
 fn rekey<T>(map: &mut BTreeMap<PathBuf, T>, tops: [&Path; 2], new_key: impl Fn(&Path) -> PathBuf) {

@@ -34,7 +34,7 @@ const PACE: u64 = 10 << 20;
 #[derive(Clone, Copy, PartialEq)]
 enum Occasion {
     /// In the middle of a step, when only finished edits matter.
-    Lull,
+    MidStep,
     Checkpoint,
     End,
 }
@@ -62,7 +62,7 @@ impl Recording<'_> {
 
     pub fn note_versions(self) -> Result<bool> {
         drop(self.catch_up()?);
-        self.review(Occasion::Lull).map(|count| count > 0)
+        self.review(Occasion::MidStep).map(|count| count > 0)
     }
 
     pub fn end(self) -> Result<Summary> {
@@ -93,7 +93,7 @@ impl Recording<'_> {
         let _no_collection = self.recorder.store.lock_shared()?;
         let is_edit = |span: &Span| span.cover > Cover::Attributes && span.first.is_some();
         let book = lock(&self.recorder.book);
-        let spans = book.spans.iter().filter(|(_, span)| occasion != Occasion::Lull || is_edit(span));
+        let spans = book.spans.iter().filter(|(_, span)| occasion != Occasion::MidStep || is_edit(span));
         let paths: Vec<PathBuf> = spans.map(|(path, _)| path.clone()).collect();
         drop(book);
         let mut review = Review { recording: self, occasion, budget: HASH_BUDGET };
@@ -186,7 +186,7 @@ impl Review<'_> {
         if !is_changed {
             return Ok((Vec::new(), Some(Span { step, ..span.clone() })));
         }
-        if has_writer && self.occasion == Occasion::Lull {
+        if has_writer && self.occasion == Occasion::MidStep {
             return Ok((Vec::new(), Some(span.clone())));
         }
         let size = stamp.map_or(0, |stamp| stamp.size);

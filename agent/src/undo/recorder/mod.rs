@@ -14,8 +14,7 @@ mod room;
 use std::{
     os::fd::{AsFd, BorrowedFd},
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::SystemTime,
+    sync::{Arc, Mutex},
 };
 
 use anyhow::{Context, Result};
@@ -24,6 +23,7 @@ use super::{Boundary, Change, Limits, Summary, journal::Writer, state::Stamp, st
 use crate::{
     call::Object,
     state::{Dirs, SandboxId},
+    sync::lock,
 };
 use book::Book;
 
@@ -113,7 +113,7 @@ impl Recorder {
 
     /// Steps are numbered from 1. It never waits for the disk.
     pub(crate) fn begin_step(&self, command: String) {
-        let time = humantime::format_rfc3339_micros(SystemTime::now().max(SystemTime::UNIX_EPOCH)).to_string();
+        let time = crate::audit::now();
         let mut boundaries = lock(&self.boundaries);
         boundaries.count += 1;
         let step = boundaries.count;
@@ -166,8 +166,4 @@ impl Recorder {
     fn recording(&self) -> Result<Recording<'_>> {
         Ok(Recording { recorder: self, sight: self.observer.as_ref().context("the recorder has no observer")? })
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -29,7 +29,7 @@ impl Recording<'_> {
         let _no_collection = recorder.store.lock_shared()?;
         // The sandbox is paused, so nobody waits for the lock.
         let mut book = lock(&recorder.book);
-        let undos = journal::undos(&recorder.dirs, &recorder.id)?;
+        let undos = crate::undo::undos::read(&recorder.dirs, &recorder.id)?;
         if undos.len() <= book.undos_seen {
             return Ok(Vec::new());
         }

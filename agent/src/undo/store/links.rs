@@ -14,6 +14,7 @@ use nix::{
     fcntl::{AT_FDCWD, AtFlags},
     unistd,
 };
+use syshold_core::paths::is_same_file;
 use tempfile::NamedTempFile;
 
 use super::{DAMAGED, Full, MISSING, SMALL, Store, check_size};
@@ -59,7 +60,7 @@ impl Store {
             return Ok(());
         }
         let path = self.name(Inode::of(object), metadata.len(), (metadata.mtime(), metadata.mtime_nsec()));
-        if path.metadata().is_ok_and(|linked| (linked.dev(), linked.ino()) == (metadata.dev(), metadata.ino())) {
+        if path.metadata().is_ok_and(|linked| is_same_file(&linked, &metadata)) {
             let mut copy = NamedTempFile::new_in(self.root.join("inodes"))?;
             io::copy(&mut disk::read(object)?, copy.as_file_mut())?;
             copy.as_file().set_modified(metadata.modified()?)?;

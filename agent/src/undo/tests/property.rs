@@ -227,7 +227,7 @@ impl Case {
                     0..5 => {
                         self.sandbox.recorder().checkpoint().map(|()| self.story.push("checkpoint".into())).unwrap()
                     }
-                    5 => self.sandbox.recorder().note_versions().map(|_| self.story.push("lull".into())).unwrap(),
+                    5 => self.sandbox.recorder().note_versions().map(|_| self.story.push("mid-step".into())).unwrap(),
                     _ => {}
                 }
                 match self.random.u8(..40) {

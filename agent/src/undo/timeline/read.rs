@@ -15,9 +15,10 @@ use crate::{
     state::{Dirs, SandboxId},
     text::Escaped,
     undo::{
-        journal::{self, Line, Manner, Rename, Undo, VERSION},
+        journal::{self, Line, Manner, Rename, VERSION},
         state::{Backing, State},
         tree::{Node, Tree},
+        undos::{self, Undo},
     },
 };
 
@@ -69,7 +70,7 @@ impl Timeline {
             findings: Vec::new(),
         };
         let mut reader = Reader { timeline, now: Moment { order: 0, step: 0, by_undo: false }, carries: 0 };
-        reader.read(id, is_running, journal::undos(dirs, id).context("cannot read the list of undos")?)?;
+        reader.read(id, is_running, undos::read(dirs, id).context("cannot read the list of undos")?)?;
         let mut timeline = reader.timeline;
         if timeline.thinned > 0 {
             timeline.thin(timeline.thinned);

@@ -1,8 +1,7 @@
 //! The targets that have a file here. The build script refuses any other.
 
 pub fn is_supported(target: &str) -> bool {
-    let is_linux = target.ends_with("-linux-gnu") || target.ends_with("-linux-musl");
-    is_linux && (target.starts_with("x86_64-") || target.starts_with("aarch64-"))
+    target.ends_with("-linux-gnu") && (target.starts_with("x86_64-") || target.starts_with("aarch64-"))
 }
 
 #[test]

@@ -113,6 +113,17 @@ fn an_untrusted_workspace_can_only_tighten() {
 }
 
 #[test]
+fn an_untrusted_file_is_warned_of_for_just_what_does_not_count() {
+    let site = Site::new();
+    site.planted("[files]\ndatabases = ['*.mine']\n[keys]\nssh = false");
+    assert_eq!(site.load().warnings(), [""; 0]);
+    site.planted("[limits]\nagent_tokens = 5");
+    assert!(site.load().warnings()[0].contains("budget is not counted"));
+    site.user("[limits]\nagent_tokens = 9");
+    assert!(site.load().warnings().is_empty() && site.load().agent_budget().tokens == Some(5));
+}
+
+#[test]
 fn trust_is_for_content_in_one_workspace() {
     let mut site = Site::new();
     let is_trusted = |site: &Site| !site.load().settings().judges.is_empty();

@@ -31,7 +31,7 @@ use nix::{
 };
 use syshold_sys::socket;
 
-pub use self::{stand_in::StandIn, table::Settled};
+pub use self::{stand_in::StandIn, table::ReleasedSocket};
 use self::{stderrs::Stderrs, table::Table};
 use super::{caller::Caller, lock, sockets::Socket, syscall::Syscall};
 
@@ -133,7 +133,7 @@ impl Broker {
     }
 
     /// The socket behind a descriptor if the gate has it, and else what is known of it.
-    pub fn find(&self, caller: Caller, descriptor: RawFd) -> nix::Result<Result<Socket, Settled>> {
+    pub fn find(&self, caller: Caller, descriptor: RawFd) -> nix::Result<Result<Socket, ReleasedSocket>> {
         let file = caller.stat(descriptor)?;
         if file.st_mode & SFlag::S_IFMT.bits() != SFlag::S_IFSOCK.bits() {
             return Err(Errno::ENOTSOCK);
@@ -172,7 +172,7 @@ impl Broker {
     }
 
     /// As in the kernel, the first connect after one that was under way succeeds.
-    pub fn connect_again(&self, settled: &Settled) -> nix::Result<()> {
+    pub fn connect_again(&self, settled: &ReleasedSocket) -> nix::Result<()> {
         if lock(&self.table).take_unreported(settled.inode) { Ok(()) } else { Err(Errno::EISCONN) }
     }
 }

@@ -8,12 +8,9 @@ use std::{
 use nix::unistd::Pid;
 use syshold_sys::socket;
 
-use crate::{
-    floor,
-    gate::{
-        loopback::sockets_of,
-        seccomp::{caller::Caller, sockets::Socket},
-    },
+use crate::gate::{
+    loopback::sockets_of,
+    seccomp::{caller::Caller, sockets::Socket},
 };
 
 /// Inode numbers of sockets rise, so the latest are remembered.
@@ -23,7 +20,7 @@ const SWEEPS: u8 = 4;
 
 /// A socket that can be given no address any more: one that was let go, accepted, or made as one of a pair.
 #[derive(Clone, Default)]
-pub struct Settled {
+pub struct ReleasedSocket {
     pub inode: u64,
     pub is_listening: bool,
     /// Its domain and the real address of its peer, if the gate connected it.
@@ -41,7 +38,7 @@ struct Held {
 pub struct Table {
     keeper: u32,
     held: HashMap<u64, Held>,
-    settled: BTreeMap<u64, Settled>,
+    settled: BTreeMap<u64, ReleasedSocket>,
 }
 
 impl Table {
@@ -61,24 +58,25 @@ impl Table {
         self.held.get(&inode).map(|held| held.socket.clone())
     }
 
-    pub fn find(&self, inode: u64) -> Result<Socket, Settled> {
-        self.get(inode)
-            .ok_or_else(|| self.settled.get(&inode).cloned().unwrap_or(Settled { inode, ..Settled::default() }))
+    pub fn find(&self, inode: u64) -> Result<Socket, ReleasedSocket> {
+        self.get(inode).ok_or_else(|| {
+            self.settled.get(&inode).cloned().unwrap_or(ReleasedSocket { inode, ..ReleasedSocket::default() })
+        })
     }
 
     pub fn release_if_connected(&mut self, inode: u64, is_unreported: bool) {
         let stream = self.get(inode).filter(|it| it.stand_in.is_none() && it.domain != libc::AF_NETLINK);
         let peer = stream.and_then(|stream| Some((stream.domain, socket::peer_address(stream.file.as_fd()).ok()?)));
         if peer.is_some() {
-            self.release(Settled { inode, is_listening: false, peer, is_unreported });
+            self.release(ReleasedSocket { inode, is_listening: false, peer, is_unreported });
         }
     }
 
     pub fn release_listener(&mut self, inode: u64) {
-        self.release(Settled { inode, is_listening: true, ..Settled::default() });
+        self.release(ReleasedSocket { inode, is_listening: true, ..ReleasedSocket::default() });
     }
 
-    fn release(&mut self, settled: Settled) {
+    fn release(&mut self, settled: ReleasedSocket) {
         self.held.remove(&settled.inode);
         if self.settled.len() == SETTLED_LIMIT {
             self.settled.pop_first();
@@ -134,11 +132,10 @@ impl Table {
 }
 
 fn all_sockets(keeper: u32) -> HashMap<u64, (Caller, RawFd)> {
-    let (mut sockets, mut pids) = (HashMap::new(), Vec::from_iter(floor::children(keeper)));
-    while let Some(pid) = pids.pop() {
+    let mut sockets = HashMap::new();
+    for pid in syshold_sys::process::descendants(keeper) {
         let caller = Caller(Pid::from_raw(pid.cast_signed()));
         sockets.extend(sockets_of(pid).map(|(inode, descriptor)| (inode, (caller, descriptor))));
-        pids.extend(floor::children(pid));
     }
     sockets
 }

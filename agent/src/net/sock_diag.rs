@@ -54,12 +54,12 @@ struct Reply {
     inode: u32,
 }
 
-pub struct Diagnosis {
+pub struct SockDiag {
     socket: OwnedFd,
     buffer: Vec<u8>,
 }
 
-impl Diagnosis {
+impl SockDiag {
     pub fn open() -> io::Result<Self> {
         let (family, protocol) = (AddressFamily::Netlink, SockProtocol::NetlinkSockDiag);
         let socket = socket::socket(family, SockType::Datagram, SockFlag::SOCK_CLOEXEC, protocol)?;
