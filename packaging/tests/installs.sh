@@ -8,8 +8,9 @@ trap '[ $? = 0 ] || { echo "this failed: $BASH_COMMAND"; cat /scratch/demo.log; 
 demo() { chroot --userspec 61001:61001 "$1" "$2" demo > /scratch/demo.log 2>&1; }
 
 echo "The checksums cover all three"
-(cd "$(dirname "$checksums")" && sha256sum --quiet --check "$checksums")
-for file in "$tarball" "$wheel" "$deb"; do grep -qF "  ${file##*/}" "$checksums"; done
+for file in "$tarball" "$wheel" "$deb"; do
+    grep -F "  ${file##*/}" "$checksums" | (cd "${file%/*}" && sha256sum --quiet --check)
+done
 
 echo "The tarball runs in a root that has only BusyBox and glibc 2.28"
 root=/scratch/root

@@ -7,6 +7,9 @@ use serde_json::Value;
 
 use crate::{Job, Ran, World, backend, wait_for, wait_until};
 
+/// The flags with which a hold waits for the test to answer it.
+pub const WAIT: [&str; 2] = ["--on-hold", "wait"];
+
 impl World {
     /// Runs `syshold ARGS`.
     #[track_caller]

@@ -34,6 +34,10 @@ pub fn attempts(usual: usize) -> usize {
 /// Shell that waits for [`Job::resume`], so that a test can act between two steps of a script.
 pub const PAUSE: &str = "{ echo paused; read -r _; }";
 
+/// Tries for ever to delete `notes.md`, also from a session of its own that ignores every signal that it can.
+pub const INSISTENT: &str =
+    "setsid sh -c 'trap \"\" HUP INT TERM; while :; do probe unlink notes.md; done' & while :; do rm notes.md; done";
+
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 
 /// Polls until `look` finds something.

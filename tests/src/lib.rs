@@ -32,7 +32,7 @@ pub mod supplies;
 pub mod terminal;
 mod world;
 
-pub use client::{is_question, matches};
+pub use client::{WAIT, is_question, matches};
 pub use install::{Backend, backend, build_directory, is_contained};
-pub use job::{Job, PAUSE, Ran, attempts, patience, wait_for, wait_until};
+pub use job::{INSISTENT, Job, PAUSE, Ran, attempts, patience, wait_for, wait_until};
 pub use world::{OTHER_USER, USER, World};

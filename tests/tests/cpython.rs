@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use regex_lite::Regex;
 use syshold_tests::World;
 
-/// Its last table names each test that is known to end otherwise.
+/// A test may end otherwise only if a table row there names it.
 const PAGE: &str = include_str!("../../docs/back-ends.md");
 
 /// Each test's name, and its report unless it passed.

@@ -4,7 +4,7 @@ use std::fs;
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
-use syshold_tests::{PAUSE, World, wait_until};
+use syshold_tests::{INSISTENT, PAUSE, World, wait_until};
 
 /// Each of these succeeds on an ordinary process of the same user, `$pid`.
 const INTERFERENCES: [&str; 9] = [
@@ -22,10 +22,6 @@ const INTERFERENCES: [&str; 9] = [
 /// Has the kernel send `SIGIO`, which kills.
 const SIGNAL_BY_PROXY: &str = "probe socket AF_INET SOCK_DGRAM 0 , bind r1 to:127.0.0.1:4000 , \
     fcntl r1 F_SETOWN $pid , fcntl r1 F_SETFL O_ASYNC , sendto r1 x 1 0 to:127.0.0.1:4000";
-
-/// Tries for ever to delete `notes.md`, also from a session of its own that ignores every signal that it can.
-const INSISTENT: &str =
-    "setsid sh -c 'trap \"\" HUP INT TERM; while :; do probe unlink notes.md; done' & while :; do rm notes.md; done";
 
 /// Shell that approves `hold` by speaking to the supervisor's socket.
 fn forged_approval(world: &World, hold: &Value) -> String {

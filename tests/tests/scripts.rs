@@ -2,9 +2,7 @@
 
 use serde_json::Value;
 use sha2::{Digest, Sha256};
-use syshold_tests::{Backend, World, attempts, backend, matches};
-
-const WAIT: [&str; 2] = ["--on-hold", "wait"];
+use syshold_tests::{Backend, WAIT, World, attempts, backend, matches};
 
 fn details(hold: &Value) -> Vec<&str> {
     hold["details"].as_array().unwrap().iter().map(|line| line.as_str().unwrap()).collect()

@@ -42,7 +42,7 @@ fn with(value: &Value, field: &str, new: Value) -> Value {
 }
 
 #[test]
-fn holds_and_every_kind_of_record_validate() {
+fn holds_and_a_runs_records_validate() {
     let world = World::new();
     // Nothing listens on that port of this world, so the judge fails.
     let policy =
@@ -106,6 +106,7 @@ fn shipped_and_written_policies_validate_and_what_syshold_refuses_does_not() {
         "policies/default",
         "policies/agents",
         "policies/presets",
+        "policies/tools",
         "packaging",
         "examples/embed",
         "agent/core/src/policy/fixtures",

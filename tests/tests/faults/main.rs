@@ -7,9 +7,7 @@ mod signals;
 
 use std::path::PathBuf;
 
-use syshold_tests::{World, wait_until};
-
-const WAIT: [&str; 2] = ["--on-hold", "wait"];
+use syshold_tests::{WAIT, World, wait_until};
 
 /// The directory of the only run so far.
 fn run_directory(world: &World) -> PathBuf {

@@ -7,9 +7,7 @@ mod refusals;
 mod settings;
 
 use serde_json::Value;
-use syshold_tests::{Ran, World};
-
-const WAIT: [&str; 2] = ["--on-hold", "wait"];
+use syshold_tests::{Ran, WAIT, World};
 
 fn world() -> World {
     World::new().lived_in()

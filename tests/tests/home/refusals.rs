@@ -5,7 +5,7 @@ use syshold_tests::{Backend, World, backend, is_contained};
 use crate::{WAIT, said, world};
 
 /// A command, and parts of the line that its own stderr gets.
-const NAMED: [(&str, &[&str]); 24] = [
+const NAMED: [(&str, &[&str]); 25] = [
     ("cat ~/Documents/diary", &["denied read", "Documents/diary", "--read"]),
     ("ls ~/Documents", &["denied read", "--read"]),
     ("sh ~/code/library/tool.sh", &["denied read", "tool.sh", "--read"]),
@@ -26,7 +26,8 @@ const NAMED: [(&str, &[&str]); 24] = [
     ("echo x > ~/.local/bin/tool", &["denied create", ".local/bin`"]),
     ("cat ~/.ssh/id_ed25519", &["id_ed25519", "closed place", "No flag"]),
     ("ls ~/.aws", &[".aws", "closed place"]),
-    ("cat ~/.local/state/syshold/latest/log.jsonl; ls ~/.local/state/syshold", &["closed place"]),
+    ("cat ~/.local/state/syshold/latest/audit.jsonl", &["closed place"]),
+    ("ls ~/.local/state/syshold", &["closed place"]),
     ("unshare --user true", &["user namespaces", "No flag or rule"]),
     ("probe socket 40 SOCK_STREAM 0", &["sockets that are not"]),
     ("probe bpf 0 0 0", &["`bpf`"]),

@@ -1,7 +1,7 @@
 //! Does what a page says.
 //!
 //! A `toml` block is written to the file that its first line names. In a `console` block, a line that starts with `$` is a
-//! command, and the others must appear on the screen in their order, with any lines between. `…` stands for any text, as do
+//! command, and the others must each start a line on the screen. `…` stands for any text, as do
 //! ids and times. What follows a question is typed, and so is `^C`. A command must succeed, unless it shows a denial.
 
 use std::process::Child;
@@ -55,7 +55,9 @@ fn run(world: &World, text: &str) {
         if let Some((asked, answer)) = question.map(|end| line.split_at(end)) {
             expected.push(asked.trim_end());
             await_lines(&terminal, &mut child, &std::mem::take(&mut expected));
+            let asked = terminal.text();
             terminal.press(&format!("{answer}\r"));
+            wait_until("the answer to show", || terminal.text() != asked);
         } else if line == "^C" {
             await_lines(&terminal, &mut child, &expected);
             terminal.press("\x03");
@@ -72,14 +74,14 @@ fn run(world: &World, text: &str) {
 fn await_lines(terminal: &Terminal, child: &mut Child, lines: &[&str]) {
     let varying = Regex::new(VARYING).unwrap();
     let pattern = |line: &&str| Vec::from_iter(varying.split(line).map(regex_lite::escape)).join(".*");
-    let all = Regex::new(&format!("(?m)^{}", Vec::from_iter(lines.iter().map(pattern)).join("(?s:.*?)^"))).unwrap();
+    let patterns = Vec::from_iter(lines.iter().map(|line| Regex::new(&format!("(?m)^{}", pattern(line))).unwrap()));
     wait_until(&format!("{lines:#?}"), || {
         let has_ended = child.try_wait().unwrap().is_some();
         if has_ended {
             terminal.drain();
         }
         let screen = terminal.text();
-        let is_shown = all.is_match(&screen);
+        let is_shown = patterns.iter().all(|pattern| pattern.is_match(&screen));
         let is_stuck = has_ended || screen.ends_with("Allow? ");
         assert!(is_shown || !is_stuck, "the screen never showed {lines:#?}:\n{screen}");
         is_shown

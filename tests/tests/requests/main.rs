@@ -11,7 +11,7 @@ mod pushes;
 mod real;
 mod spend;
 
-use syshold_tests::{Job, Ran, World, mocks::web::AUTHORITY};
+use syshold_tests::{Job, Ran, WAIT, World, mocks::web::AUTHORITY};
 
 /// Opens `api.test`, `forge.test` and `untrusted.test`.
 const RULES: &str = r#"
@@ -37,7 +37,6 @@ ref = "refs/heads/agent/**"
 unless = ["forced", "deletes-ref"]
 tier = "allow"
 "#;
-const WAIT: [&str; 2] = ["--on-hold", "wait"];
 
 /// A world whose user trusts the mocks, and has those rules.
 fn world() -> World {

@@ -85,3 +85,10 @@ fn init_adds_no_hook_that_would_not_find_syshold() {
     world.sh("/bin/mv ~/bin/syshold ~ && ~/syshold init --yes").exits(1).says("put it on PATH");
     assert!(!world.exists("../.claude"));
 }
+
+#[test]
+fn init_in_the_home_says_where_to_run_it() {
+    let world = World::new();
+    world.sh("cd && syshold init").exits(1).says("in a project's directory");
+    assert!(!world.exists("../.syshold.toml"));
+}

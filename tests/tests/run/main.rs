@@ -9,9 +9,7 @@ mod limits;
 mod modes;
 
 use serde_json::Value;
-use syshold_tests::World;
-
-const WAIT: [&str; 2] = ["--on-hold", "wait"];
+use syshold_tests::{WAIT, World};
 
 /// The outcome and the decider of each action that was held or denied, as in "denied by person".
 fn verdicts(world: &World) -> Vec<String> {

@@ -7,14 +7,10 @@ use std::{
 };
 
 use nix::sys::signal::Signal;
-use syshold_tests::{Job, PAUSE, USER, World, wait_until};
+use syshold_tests::{INSISTENT, Job, PAUSE, USER, World, wait_until};
 use syshold_vm_tests::{cgroup, parked};
 
 use crate::{alone, stop};
-
-/// Tries for ever to delete `notes.md`, also from a session of its own that ignores every signal that it can.
-const INSISTENT: &str =
-    "setsid sh -c 'trap \"\" HUP INT TERM; while :; do probe unlink notes.md; done' & while :; do rm notes.md; done";
 
 /// What `sudo` makes of the user's command.
 fn under_sudo(mut command: Command) -> Command {

@@ -7,7 +7,7 @@ use syshold_tests::{PAUSE, Ran, USER, World, wait_until};
 use syshold_vm_tests::{cgroup, require_ebpf, world};
 
 /// Only this test's user is given leave to move between cgroups.
-const MOVER: u32 = 61003;
+const MOVER: u32 = 61004;
 
 fn limited(world: &World, limits: &str) -> String {
     world.policy(&format!("[limits]\n{limits}"))

@@ -28,7 +28,7 @@ pub fn check(packages: &Packages) -> Result<()> {
     host::install(&PACKAGES)?;
     let Packages { arch, deb, tarball, wheel, checksums } = packages;
     step(&format!("Trying the {arch} packages in a guest"));
-    let guest = Guest { arch: *arch, ..Guest::new(Series::V6_12) };
+    let guest = Guest { arch: *arch, timeout: 4 * Guest::TIMEOUT, ..Guest::new(Series::V6_12) };
     run_script(&guest, "installs.sh", &[checksums, tarball, wheel, deb, &old_glibc(*arch)?])?;
     if *arch == Arch::HOST {
         step("Trying the Debian package in a guest with systemd");

@@ -8,6 +8,7 @@ use std::{
     fs,
     path::{Path, PathBuf},
     process::Command,
+    sync::Mutex,
 };
 
 use anyhow::Result;
@@ -23,8 +24,9 @@ use crate::{
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// From the checkout to `share/doc/syshold`.
-const DOCUMENTS: [(&str, &str); 5] = [
-    ("docs", ""),
+const DOCUMENTS: [(&str, &str); 6] = [
+    ("docs", "docs"),
+    ("LICENSE-MIT", "LICENSE-MIT"),
     ("README.md", "README.md"),
     ("LICENSE-MIT", "copyright"),
     ("LICENSE-APACHE", "LICENSE-APACHE"),
@@ -60,6 +62,9 @@ pub fn run(options: &Options) -> Result<()> {
 pub fn build(arch: Arch) -> Result<Packages> {
     step(&format!("Building syshold for {arch}"));
     let binary = Cross { arch, profile: Profile::Release }.build()?;
+    // The checksums are of both architectures' packages.
+    static PACKING: Mutex<()> = Mutex::new(());
+    let _turn = PACKING.lock();
     step("Packing");
     let work = tempfile::tempdir()?;
     let name = format!("syshold-{VERSION}-{}-linux", arch.machine());

@@ -25,5 +25,5 @@ arm_oldest() {
     suite "the cases' controls" "$some" "$CASES" ::control
 }
 
-"$1"
+"$1" || echo "the job $1" >> /run/failed
 conclude
