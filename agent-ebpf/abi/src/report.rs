@@ -110,6 +110,7 @@ bitflags::bitflags! {
         const DIRECTORY = 1 << 0;
         const SYMLINK = 1 << 1;
         const EXCHANGE = 1 << 2;
+        /// A rename replaces a file, or in a report of [`Kind::OUTSIDE`] may do so.
         const VICTIM = 1 << 3;
         /// The hook was given no mount, so the path starts at the root of its file system.
         const UNMOUNTED = 1 << 4;

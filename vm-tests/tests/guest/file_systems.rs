@@ -1,5 +1,6 @@
 //! The same verdicts, the same paths in the log and the same undo on every file system.
 
+use syshold_tests::PAUSE;
 use syshold_vm_tests::{FileSystem, world_on};
 
 const ROUTINE: &str = "mkdir own && echo 1 > own/a && mv own/a own/b && rm -r own && rm node_modules/x/old &&
@@ -19,6 +20,22 @@ fn enforces(file_system: FileSystem) {
     assert_eq!(world.sh("git status --short").ok().stdout, "?? notes.md\n");
 
     world.sh("rm notes.md && echo date > .git/hooks/post-merge").ok();
+}
+
+#[test]
+fn opening_a_name_that_is_not_cached_creates_nothing() {
+    let world = world_on(FileSystem::Ext4);
+    world.write(".git/hooks/post-merge", "");
+    let script = format!(
+        "{PAUSE}; echo date >> .git/hooks/post-merge; sh -c 'echo piped > /dev/stdout' | cat; : < /proc/self/ns/net"
+    );
+    let mut job = world.start_paused(world.sandbox(&[], &script));
+    // This empties the file system's cache of names.
+    world.root_sh("mount -o remount $(findmnt -no target -T .)").ok();
+    job.resume();
+    assert_eq!(job.wait().ok().stdout, "paused\npiped\n");
+    assert_eq!(Vec::from_iter(world.questions().iter().map(|it| it["action"].clone())), ["overwrite"]);
+    assert_eq!(world.read(".git/hooks/post-merge"), "");
 }
 
 #[test]

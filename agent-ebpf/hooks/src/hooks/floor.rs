@@ -10,7 +10,7 @@ use aya_ebpf::{
 };
 use syshold_abi::{Identity, Kind, Rights, Text, Traits};
 
-use super::pointer;
+use super::{creates_in_proc, entry, pointer};
 use crate::{
     kernel::{CALLS, Cache, Dentry, File, Path, Task, errno::EPERM, fresh},
     marks::{Scoped, identify},
@@ -117,7 +117,7 @@ fn hold(sandbox: &mut Sandbox, path: &Path, file: &Identity, needed: Rights, tra
 /// For the name that the arguments at `index` and after it give.
 #[inline(always)]
 fn name(sandbox: &mut Sandbox, context: &LsmContext, index: usize, traits: Traits) -> Outcome {
-    let entry = super::entry(context, index);
+    let entry = entry(context, index);
     let directory = entry.dentry.parent().ok_or(EPERM)?;
     if inherited(sandbox, directory, Rights::CHANGE).contains(Rights::CHANGE) {
         return Ok(());
@@ -146,7 +146,7 @@ fn before_path_truncate(context: LsmContext) -> i32 {
 
 #[lsm(hook = "path_mknod")]
 fn before_path_mknod(context: LsmContext) -> i32 {
-    before(|sandbox| name(sandbox, &context, 0, Traits::ADDS_NAME))
+    before(|sandbox| if creates_in_proc(&context) { Ok(()) } else { name(sandbox, &context, 0, Traits::ADDS_NAME) })
 }
 
 #[lsm(hook = "path_mkdir")]
@@ -177,6 +177,7 @@ fn before_path_rmdir(context: LsmContext) -> i32 {
 #[lsm(hook = "path_rename")]
 fn before_path_rename(context: LsmContext) -> i32 {
     before(|sandbox| {
-        name(sandbox, &context, 0, Traits::REMOVES_NAME).and_then(|()| name(sandbox, &context, 2, Traits::ADDS_NAME))
+        name(sandbox, &context, 0, Traits::REMOVES_NAME)
+            .and_then(|()| name(sandbox, &context, 2, Traits::ADDS_NAME | Traits::VICTIM))
     })
 }

@@ -14,7 +14,7 @@ mod staging;
 
 use aya_ebpf::programs::LsmContext;
 
-use crate::kernel::{Path, Pointer};
+use crate::kernel::{Inode, Path, Pointer};
 
 #[inline(always)]
 fn pointer(context: &LsmContext, index: usize) -> Pointer {
@@ -25,4 +25,11 @@ fn pointer(context: &LsmContext, index: usize) -> Pointer {
 #[inline(always)]
 fn entry(context: &LsmContext, index: usize) -> Path {
     Path::within(pointer(context, index), pointer(context, index + 1))
+}
+
+/// For `path_mknod`. An open with `O_CREAT` comes there for any name that is not cached, and goes on whatever the answer
+/// if the file then turns out to exist. So does each process's first `> /dev/stderr`, and nothing can be made in `/proc`.
+#[inline(always)]
+fn creates_in_proc(context: &LsmContext) -> bool {
+    entry(context, 0).dentry.directory().is_some_and(Inode::is_of_proc)
 }

@@ -6,7 +6,7 @@ use syshold_abi::{
     routine::{self, NewName},
 };
 
-use super::{entry, pointer, staging};
+use super::{creates_in_proc, entry, pointer, staging};
 use crate::{
     kernel::{Dentry, Inode, Path, errno::EPERM},
     marks::{self, identify},
@@ -20,7 +20,11 @@ const RENAME_WHITEOUT: u32 = 4;
 
 #[lsm(hook = "path_mknod")]
 fn path_mknod(context: LsmContext) -> i32 {
-    hook(|sandbox| create(sandbox, &entry(&context, 0), Traits::empty()), || ())
+    let inside = |sandbox: &mut Sandbox| match creates_in_proc(&context) {
+        true => Ok(()),
+        false => create(sandbox, &entry(&context, 0), Traits::empty()),
+    };
+    hook(inside, || ())
 }
 
 #[lsm(hook = "path_mkdir")]

@@ -25,7 +25,9 @@ const SYSFS: u64 = 0x6265_6572;
 const CGROUP: u64 = 0x0027_e0eb;
 const CGROUP2: u64 = 0x6367_7270;
 const MESSAGE_QUEUES: u64 = 0x1980_0202;
-/// Of a file system that nobody can mount, such as those of pipes, sockets and pidfds.
+const NAMESPACES: u64 = 0x6e73_6673;
+const PIDFDS: u64 = 0x5049_4446;
+/// Of a file system that nobody can mount, such as those of pipes and sockets.
 const SB_NOUSER: u64 = 1 << 31;
 
 const TYPE_MASK: u16 = 0o170_000;
@@ -100,8 +102,16 @@ impl Inode {
     }
 
     #[inline(always)]
+    pub fn is_of_proc(self) -> bool {
+        self.magic() == PROC
+    }
+
+    /// Of a file system whose files lie in no directory.
+    #[inline(always)]
     pub fn is_internal(self) -> bool {
-        self.0.follow(Field::InodeSuper).is_some_and(|it| it.load::<u64>(Field::SuperFlags) & SB_NOUSER != 0)
+        // The files of these two can be bind-mounted, so they lack the flag.
+        matches!(self.magic(), NAMESPACES | PIDFDS)
+            || self.0.follow(Field::InodeSuper).is_some_and(|it| it.load::<u64>(Field::SuperFlags) & SB_NOUSER != 0)
     }
 
     /// `None` only if memory is short, or if `assign` is false and the file has never had an identity.

@@ -45,6 +45,8 @@ pub enum LocalAnswer {
     SystemFile,
     /// The path no longer leads to what the hook saw, or the hook has been told what it lacked.
     Moved,
+    /// The name to be made exists. The kernel asks before it looks, for an open with `O_CREAT` of a name that is not cached.
+    Exists,
     Fails(Errno),
 }
 
@@ -60,7 +62,11 @@ impl Sighting<'_> {
                 return Err(LocalAnswer::Routine(Marks::empty()));
             }
             Kind::EXEC => Call::Exec(self.exec(script)),
-            Kind::CREATE => Call::Create { entry: self.entry(finder)?, shape: self.shape() },
+            Kind::CREATE => {
+                let entry = self.entry(finder)?;
+                ensure_free(&entry.directory, &entry.name)?;
+                Call::Create { entry, shape: self.shape() }
+            }
             Kind::WRITE if self.has(Traits::STAGED) => Call::Staged { file: self.file(finder)? },
             Kind::WRITE if self.has(Traits::APPEND) => Call::Append { file: self.file(finder)? },
             // The user opened it, as with `>>log`, and it was never the sandbox's to undo.
@@ -108,6 +114,9 @@ impl Sighting<'_> {
         let (subject, reach) = if self.has(Traits::ADDS_NAME) || self.has(Traits::REMOVES_NAME) {
             let kind = if self.has(Traits::ADDS_NAME) { action::Kind::Create } else { action::Kind::Delete };
             let directory = parent(finder, &path, self.report.file)?;
+            if self.has(Traits::ADDS_NAME) && !self.has(Traits::VICTIM) {
+                ensure_free(&directory, path.file_name().unwrap_or_default())?;
+            }
             (directory, Outside { kind, path, is_directory: self.has(Traits::DIRECTORY), shared_inode: None })
         } else {
             let kind = match needed.intersects(Rights::WRITE | Rights::CHANGE) {
@@ -261,6 +270,10 @@ impl Sighting<'_> {
             _ => Err(LocalAnswer::Fails(Errno::EINVAL)),
         }
     }
+}
+
+fn ensure_free(directory: &Object, name: &OsStr) -> Result<(), LocalAnswer> {
+    if directory.child(name).is_ok() { Err(LocalAnswer::Exists) } else { Ok(()) }
 }
 
 fn parent(finder: &Finder, path: &Path, identity: Identity) -> Result<Object, LocalAnswer> {

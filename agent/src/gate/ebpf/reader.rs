@@ -96,6 +96,8 @@ impl Reader {
             Err(LocalAnswer::Routine(marks)) => RawVerdict { marks, ..allow(Ruling::empty()) },
             Err(LocalAnswer::SystemFile) => allow(Ruling::REPEAT),
             Err(LocalAnswer::Fails(errno)) => RawVerdict::refusal(errno as u16),
+            // If the call starts again at all, it finds the file.
+            Err(LocalAnswer::Exists) => RawVerdict::default(),
             Err(LocalAnswer::Moved) if attempts >= ATTEMPTS => {
                 self.name_unfound(sighting);
                 RawVerdict::refusal(Errno::EACCES as u16)
