@@ -7,7 +7,8 @@ use std::{
     hash::{BuildHasher, RandomState},
     io::{self, Write},
     os::unix::fs::{MetadataExt, PermissionsExt},
-    time::{Duration, Instant},
+    thread,
+    time::{Duration, Instant, SystemTime},
 };
 
 use nix::{
@@ -25,6 +26,9 @@ use crate::{
 
 /// A verdict that no call has come back for in this time is of no use to one.
 const OPEN_PATIENCE: Duration = Duration::from_secs(10);
+
+/// How far the clock that stamps files can lag.
+const TICK: Duration = Duration::from_millis(10);
 
 pub struct Stage {
     pub entry: Entry,
@@ -77,6 +81,12 @@ impl Stage {
         if self.overwrites { self.put_old_back() } else { Ok(()) }
     }
 
+    /// To be called before the first write. Git notes the second in which it wrote a file, and takes a later change time
+    /// for somebody's edit, so the move back has to come within that second.
+    pub fn await_early_in_second(&self) {
+        thread::sleep(pause(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(), self.since.elapsed()));
+    }
+
     /// Whether nothing more will be written. A file that is still in place has not been written at all, and may not have
     /// been opened yet, unless its caller `has_moved_on`.
     pub fn is_closed(&self, has_moved_on: bool) -> bool {
@@ -124,6 +134,12 @@ impl Stage {
     }
 }
 
+/// Until the next second, if too little is left of this one. `so_far`, the time since the open, shows the machine's pace.
+fn pause(now: Duration, so_far: Duration) -> Duration {
+    let left = Duration::from_secs(1) - Duration::from_nanos(now.saturating_sub(TICK).subsec_nanos().into());
+    if left < (4 * so_far).clamp(5 * TICK, 90 * TICK) { left } else { Duration::ZERO }
+}
+
 /// What was not published leaves no trace.
 impl Drop for Stage {
     fn drop(&mut self) {
@@ -152,4 +168,16 @@ fn is_in_place(entry: &Entry) -> bool {
 
 fn is_same(one: &Object, other: &Object) -> bool {
     is_same_file(&one.metadata, &other.metadata)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_write_waits_only_near_the_end_of_a_second() {
+        let pause = |now, so_far| pause(Duration::from_millis(now), Duration::from_millis(so_far)).as_millis();
+        assert_eq!([7_010, 7_500, 7_980, 8_005].map(|now| pause(now, 1)), [0, 0, 30, 5]);
+        assert_eq!([7_050, 7_500].map(|now| pause(now, 60_000)), [0, 510]);
+    }
 }

@@ -18,8 +18,9 @@ use crate::{
 
 /// What the enforcement cases run. Any other program of the host's fails with "Exec format error".
 const PACKAGES: &str = "\
-    ?essential acl attr btrfs-progs busybox-static curl e2fsprogs gawk gcc git gnupg iproute2 jq kmod libc6-dev make mawk \
-    mount musl-tools netcat-openbsd nodejs npm openssh-client openssl perl procps python3 ruby sqlite3 strace xfsprogs zsh";
+    ?essential acl attr btrfs-progs busybox-static curl e2fsprogs gawk gcc git gnupg golang-go iproute2 jq kmod libc6-dev \
+    make mawk mount musl-tools netcat-openbsd nodejs npm openssh-client openssl perl procps python3 ruby sqlite3 strace \
+    xfsprogs zsh";
 
 pub struct Programs {
     pub disk: PathBuf,

@@ -121,6 +121,7 @@ impl Supervisor {
             Some(match &request.call {
                 // With nothing routine, the call that follows the close is heard of.
                 Call::Staged { file } if stage.is(file) && stage.is_aside() => {
+                    stage.await_early_in_second();
                     Verdict::Allow(Permit { forget: true, ..Permit::default() })
                 }
                 Call::Staged { file } if stage.is(file) => {
