@@ -16,11 +16,11 @@ use crate::{
     host::{self, PYTHON, Run, cached},
 };
 
-/// What the enforcement cases run. Any other program of the host's fails with "Exec format error".
+/// What the enforcement cases and the Debian package run. Any other program of the host's fails with "Exec format error".
 const PACKAGES: &str = "\
     ?essential acl attr btrfs-progs busybox-static curl e2fsprogs gawk gcc git gnupg golang-go iproute2 jq kmod libc6-dev \
     make mawk mount musl-tools netcat-openbsd nodejs npm openssh-client openssl perl procps python3 ruby sqlite3 strace \
-    xfsprogs zsh";
+    systemd xfsprogs zsh";
 
 pub struct Programs {
     pub disk: PathBuf,
