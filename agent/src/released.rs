@@ -39,7 +39,22 @@ pub mod daemon {
 #[doc(hidden)]
 #[deprecated = "internal to syshold"]
 pub mod sys {
-    pub use syshold_sys::{bpf, files, notify, socket, terminal};
+    pub use syshold_sys::{bpf, files, socket, terminal};
+
+    pub mod notify {
+        use std::ffi::{CStr, c_int};
+
+        pub use syshold_sys::notify::*;
+
+        // Not re-exports: a generic path would refuse a caller's `&String`.
+        pub fn set_xattr(path: &str, name: &CStr, value: &[u8], flags: c_int) -> nix::Result<()> {
+            super::files::set_xattr(path, name, value, flags)
+        }
+
+        pub fn remove_xattr(path: &str, name: &CStr) -> nix::Result<()> {
+            super::files::remove_xattr(path, name)
+        }
+    }
 
     pub mod process {
         pub use syshold_sys::{process::*, unsound::*};

@@ -14,10 +14,7 @@ use nix::{
 };
 
 use crate::process;
-pub use crate::{
-    files::{remove_xattr, set_xattr},
-    process::copy_from,
-};
+pub use crate::process::copy_from;
 
 const SYNC_WAKE_UP: u64 = 1;
 const F_SETSIG: c_int = 10;

@@ -210,3 +210,8 @@ const _: fn() = || {
         will_change may_track_within blob has_copy triggers take_notes);
     fields!(workspace::Triggers { hook_dirs, configs });
 };
+
+const _: fn(String) = |path| {
+    let _ = sys::notify::set_xattr(&path, c"user.name", b"", 0);
+    let _ = sys::notify::remove_xattr(&path, c"user.name");
+};

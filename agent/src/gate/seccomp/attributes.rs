@@ -14,7 +14,7 @@ use nix::{
     unistd::{self, AccessFlags, Gid, Uid},
 };
 use syshold_abi::routine;
-use syshold_sys::notify;
+use syshold_sys::files;
 
 use super::{
     names::At,
@@ -145,12 +145,12 @@ pub fn set_xattr(syscall: &mut Syscall<'_>, subject: Subject, [_, name, value, s
         return Err(Errno::E2BIG.into());
     }
     let value: Vec<u8> = syscall.caller().bytes(value, size as usize)?;
-    change(syscall, &find(syscall, subject)?, Marks::CHMOD, |path| notify::set_xattr(path, &name, &value, flags as i32))
+    change(syscall, &find(syscall, subject)?, Marks::CHMOD, |path| files::set_xattr(path, &name, &value, flags as i32))
 }
 
 pub fn remove_xattr(syscall: &mut Syscall<'_>, subject: Subject, name: u64) -> Outcome {
     let name: CString = xattr_name(syscall, name)?;
-    change(syscall, &find(syscall, subject)?, Marks::CHMOD, |path| notify::remove_xattr(path, &name))
+    change(syscall, &find(syscall, subject)?, Marks::CHMOD, |path| files::remove_xattr(path, &name))
 }
 
 fn xattr_name(syscall: &Syscall<'_>, address: u64) -> nix::Result<CString> {
