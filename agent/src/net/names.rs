@@ -1,12 +1,13 @@
 //! The names that the sandbox has looked up, and the placeholder addresses that stand for them.
 
-use crate::sync::lock;
 use std::{
     collections::HashMap,
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
     sync::{Mutex, MutexGuard},
     time::{Duration, Instant},
 };
+
+use crate::sync::lock;
 
 /// How many names one sandbox may look up. A placeholder is never used again for another name.
 pub const LIMIT: usize = 100_000;

@@ -12,8 +12,7 @@ use anyhow::{Result, ensure};
 use syshold_sys::process;
 
 use super::{Hold, HoldId, board::Board};
-use crate::sync::lock;
-use crate::text::Escaped;
+use crate::{sync::lock, text::Escaped};
 
 /// Commands that may run at once, so that a flood of holds is not a flood of processes. Further holds wait their turn.
 const MOST_RUNNING: usize = 16;

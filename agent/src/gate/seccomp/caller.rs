@@ -28,9 +28,7 @@ use nix::{
 use rustix::buffer::spare_capacity;
 use syshold_sys::{notify, process};
 
-use super::node::errno_of;
-
-use super::node::HANDLE;
+use super::node::{HANDLE, errno_of};
 use crate::floor::container;
 
 const PAGE: usize = 4096;

@@ -31,8 +31,7 @@ use super::{
 use crate::{
     call::{Call, Event, Load, Marks, Passed, Permit, Unreadable, Watch},
     floor::Floor,
-    gate::Sink,
-    gate::code::read,
+    gate::{Sink, code::read},
 };
 
 /// Loads that do not wait for the supervisor hold memory until it has seen them. So many may, each of up to this size.

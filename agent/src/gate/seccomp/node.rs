@@ -21,8 +21,10 @@ use nix::{
         statfs::{self, FsType},
     },
 };
-use syshold_core::descriptors::{self, reopen};
-use syshold_core::paths::is_same_file;
+use syshold_core::{
+    descriptors::{self, reopen},
+    paths::is_same_file,
+};
 
 pub const HANDLE: OFlag = OFlag::O_PATH.union(OFlag::O_CLOEXEC);
 
