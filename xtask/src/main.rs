@@ -3,6 +3,7 @@
 mod arch;
 mod bench;
 mod cargo;
+mod cores;
 mod cross;
 mod demo;
 mod ebpf;

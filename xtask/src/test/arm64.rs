@@ -8,6 +8,7 @@ use super::{build::Build, guests::Machine, output::labelled, script};
 use crate::{
     arch::Arch,
     cargo::{Profile, target},
+    cores,
     cross::Cross,
     host::{quote, step},
     package,
@@ -36,7 +37,7 @@ pub fn build() -> Result<Build> {
 }
 
 pub fn test(build: &Build) -> Result<()> {
-    let packages = package::build(Arch::Arm64)?;
+    let packages = cores::with_one(|| package::build(Arch::Arm64))?;
     let mut file = tempfile::NamedTempFile::new_in(target())?;
     let unit = build.library_tests("syshold").context("syshold's unit tests were not built")?;
     for (name, program) in

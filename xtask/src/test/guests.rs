@@ -1,6 +1,6 @@
 //! Divides tests among guests, and boots each once.
 
-use std::{io::Write, iter, sync::Mutex, thread, time::Duration};
+use std::{io::Write, thread, time::Duration};
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
@@ -64,18 +64,13 @@ pub fn run(plan: &Plan, scope: &Scope, build: &Build) -> Result<()> {
     // The small suites come first, so that most faults show early.
     shares.iter_mut().for_each(|share| share.sort_by_key(|batch| batch.chosen.len()));
 
-    // A core for each guest at a time.
-    let cores = thread::available_parallelism()?.get();
     // The races need two CPUs, however few the host has.
-    let cpus = (cores / shares.len()).clamp(2, 8).try_into()?;
-    let waiting = Mutex::new(scope.machines.iter().zip(&shares).filter(|(_, share)| count(share) > 0));
-    let next = || waiting.lock().expect("nothing panics under this lock").next();
+    let cpus = (thread::available_parallelism()?.get() / shares.len()).clamp(2, 8).try_into()?;
+    let busy = scope.machines.iter().zip(&shares).filter(|(_, share)| count(share) > 0);
     thread::scope(|threads| {
-        let work =
-            || iter::from_fn(next).map(|(machine, share)| test_in(*machine, cpus, share, scope)).collect::<Vec<_>>();
-        let workers: Vec<_> = (0..cores).map(|_| threads.spawn(work)).collect();
-        let outcomes = workers.into_iter().flat_map(|worker| worker.join().expect("a guest's thread does not panic"));
-        super::all_passed(outcomes)
+        let guests: Vec<_> =
+            busy.map(|(machine, share)| threads.spawn(move || test_in(*machine, cpus, share, scope))).collect();
+        super::all_passed(guests.into_iter().map(|guest| guest.join().expect("a guest's thread does not panic")))
     })
 }
 

@@ -156,20 +156,20 @@ fn run_stages(stages: &[Stage], scope: &Scope) -> Result<()> {
         Stage::Ebpf => timings.record("ebpf", || ebpf::run(&ebpf::Options { check: true })),
         Stage::Host | Stage::Contained => ready().and_then(|build| {
             let _turn = host.lock();
-            match stage {
+            scope.in_turn(|| match stage {
                 Stage::Host => timings.record("host", || on_host::run(&plan, scope, build)),
                 _ => timings.record("contained", || on_host::run_contained(&plan, scope, build)),
-            }
+            })
         }),
         Stage::Guests => ready().and_then(|build| {
             if scope.whole {
-                timings.record("release", || Cross::SHIPPED.build())?;
+                scope.in_turn(|| timings.record("release", || Cross::SHIPPED.build()))?;
             }
             timings.record("guests", || guests::run(&plan, scope, build))
         }),
         // It waits, so that the tests on the host start sooner.
         Stage::Arm64 => ready()
-            .and_then(|_| timings.record("arm64 build", arm64::build))
+            .and_then(|_| scope.in_turn(|| timings.record("arm64 build", arm64::build)))
             .and_then(|build| if scope.whole { timings.record("arm64", || arm64::test(&build)) } else { Ok(()) }),
         Stage::Package => {
             ready().and_then(|_| timings.record("package", || package::check(&package::build(Arch::HOST)?)))

@@ -10,7 +10,7 @@ use super::{
     guests::Machine,
     plan::{Filters, Plan, Suite, Variables},
 };
-use crate::{cargo::Profile, cross::Cross, host::Run};
+use crate::{cargo::Profile, cores, cross::Cross, host::Run};
 
 /// What was asked for.
 #[derive(Default)]
@@ -39,6 +39,11 @@ impl Scope {
     /// Over a whole run under emulation, the optimised syshold of the packages saves more time than it takes to build.
     pub fn guest_syshold(&self) -> PathBuf {
         if self.whole { Cross::SHIPPED.syshold() } else { Profile::Debug.syshold() }
+    }
+
+    /// A guest always waits for a core. Over a whole run, so does other long work.
+    pub fn in_turn<T>(&self, work: impl FnOnce() -> T) -> T {
+        if self.whole { cores::with_one(work) } else { work() }
     }
 
     pub fn is_shortened(&self) -> bool {

@@ -23,6 +23,7 @@ use super::{
 use crate::{
     arch::Arch,
     cargo::target,
+    cores,
     host::{self, Run, checkout, entries, quote},
 };
 
@@ -66,6 +67,10 @@ impl Guest {
 
     /// Runs a command as root in the current directory, and returns its status. A guest that reports none is an error.
     pub fn run(&self, command: &[impl AsRef<OsStr>], stdout: &mut dyn Write, stderr: &mut dyn Write) -> Result<u8> {
+        cores::with_one(|| self.run_now(command, stdout, stderr))
+    }
+
+    fn run_now(&self, command: &[impl AsRef<OsStr>], stdout: &mut dyn Write, stderr: &mut dyn Write) -> Result<u8> {
         let kernel: Kernel = Kernel::get(self.series, self.arch)?;
         let job: TempDir = tempfile::Builder::new().prefix("syshold-guest-").tempdir()?;
         let job: &Path = job.path();
