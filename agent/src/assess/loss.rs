@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{inspector::Inspector, is_named, originals::Originals, walk::Walk};
+use super::{find::Selection, inspector::Inspector, is_named, originals::Originals, walk::Walk};
 use crate::{
     action::{Action, Facts, Kind, Program, Tier},
     call::Object,
@@ -43,6 +43,8 @@ pub struct Loss {
     /// How many other older files are there.
     others: usize,
     is_complete: bool,
+    /// Whether the command may leave some of these files alone.
+    may_spare: bool,
     workspace: PathBuf,
 }
 
@@ -81,7 +83,9 @@ impl Loss {
         if count > SHOWN {
             lines.push(format!("  and {} more", count - SHOWN));
         }
-        if self.reach == Reach::Nearby {
+        if self.may_spare {
+            lines.push("find may pass over some of these, and this answer holds for all".into());
+        } else if self.reach == Reach::Nearby {
             lines.push("it is deleting one file after another, and this answer holds for all of these".into());
         } else if self.others > 0 {
             lines.push(format!("git or a build can bring back {} more", self.others));
@@ -100,9 +104,16 @@ pub fn survey(inspector: &Inspector<'_>, originals: &Originals, action: &Action,
     let target: &Path = action.target.path().filter(|_| action.kind == Kind::Delete)?;
     let (reach, roots) = aim(inspector, target, last)?;
     let (only_copies, workspace) = (BTreeSet::new(), inspector.sites.root().to_owned());
-    let mut loss: Loss = Loss { reach, roots: roots.clone(), only_copies, others: 0, is_complete: true, workspace };
+    let find = inspector.lineage.actor().filter(|actor| is_named(actor, &["find"]));
+    let selection = find.map(|find| Selection::of(&find.argv)).filter(|it| it.may_take(target)).unwrap_or_default();
+    let may_spare = selection.has_other_tests;
+    let mut loss =
+        Loss { reach, roots: roots.clone(), only_copies, others: 0, is_complete: true, may_spare, workspace };
     let mut walk: Walk<'_> = Walk::new(inspector, Some(Instant::now() + TIME_LIMIT));
-    visit_all(inspector, reach, &roots, &mut walk, &mut |file: &Object| weigh(inspector, originals, file, &mut loss));
+    let mut visit = |file: &Object| {
+        (file.metadata.is_dir() || selection.may_take(&file.path)) && weigh(inspector, originals, file, &mut loss)
+    };
+    visit_all(inspector, reach, &roots, &mut walk, &mut visit);
     Some(Loss { is_complete: walk.is_complete, ..loss })
 }
 

@@ -7,6 +7,7 @@ mod aliases;
 mod bulk;
 mod disposable;
 mod files;
+mod find;
 mod inspector;
 mod install;
 mod known;

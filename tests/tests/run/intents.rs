@@ -41,6 +41,21 @@ fn files_that_one_command_names_are_one_question_and_a_no_spares_only_those_that
     assert_eq!(world.sh("ls drafts | grep -c only; ls drafts | grep -c kept").stdout, "10\n0\n");
 }
 
+#[test]
+fn the_question_about_a_find_lists_only_the_files_that_have_its_name() {
+    let world = world();
+    for (tests, may_spare) in [("-name 'only1*'", false), ("-name 'only1*' -size -9", true)] {
+        let job = world.start(world.sandbox(&WAIT, &format!("find drafts {tests} -delete")));
+        let hold = world.hold("drafts");
+        let details = hold["details"].to_string();
+        assert!(details.contains("in drafts, 4 files have no other copy") && !details.contains("only2"), "{hold}");
+        assert_eq!(details.contains("find may pass over some"), may_spare, "{hold}");
+        world.approve(&hold, &[]);
+        job.wait().ok().says("4 files deleted; 1 held");
+        world.syshold(&["undo", "--yes"]).ok();
+    }
+}
+
 /// Neither program shows what it is after, so the second file is the first sign of a pattern.
 #[test]
 fn a_run_of_single_deletions_is_two_questions() {
