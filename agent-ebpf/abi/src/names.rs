@@ -47,6 +47,13 @@ impl Name {
         Self::from_ends(word(&name[..size]), word(&name[name.len() - size..]), name.len() as u64)
     }
 
+    /// Whether a program that is invoked by this name goes by its first argument instead. BusyBox starts each of its
+    /// applets, and so its shell, as `/proc/self/exe`.
+    #[inline(always)]
+    pub fn yields_to_title(self) -> bool {
+        self.length == 3 && self.head == u64::from_le_bytes(*b"exe\0\0\0\0\0")
+    }
+
     /// Equal for equal names.
     #[inline(always)]
     pub fn signature(self) -> u64 {

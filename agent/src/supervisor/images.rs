@@ -111,7 +111,8 @@ impl Image {
 /// What an exec starts, before it has loaded anything.
 pub fn program(pid: u32, exec: &Exec) -> Program {
     let mut names: Vec<OsString> = Vec::new();
-    for name in [&exec.invoked, &exec.path].into_iter().chain(&exec.interpreter).filter_map(|path| path.file_name()) {
+    let paths = [&exec.invoked, exec.called(), &exec.path].into_iter().chain(exec.interpreter.as_deref());
+    for name in paths.filter_map(|path| path.file_name()) {
         if !names.iter().any(|known| known == name) {
             names.push(name.to_owned());
         }

@@ -126,6 +126,9 @@ fn started(sandbox: &mut Sandbox, binprm: Binprm) -> Outcome {
         None => {
             let start: u64 = slot.title(received);
             is_as_judged = thread.exec.was_held == 0 || slot.digest(start, 0) == thread.exec.judged[0];
+            if program.yields_to_title() && slot.end > start {
+                program = slot.file_name(start, slot.end - 1);
+            }
         }
     }
     thread.heritage.class = classify(sandbox, file, &program) & (Class::SHELL | Class::INTERPRETER);

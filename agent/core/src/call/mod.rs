@@ -14,6 +14,8 @@ use std::{
     sync::{Arc, mpsc::Sender},
 };
 
+use syshold_abi::Name;
+
 use crate::action::{Action, Kind};
 pub use object::{Entry, Object};
 pub use verdict::{Marks, Permit, Place, Verdict};
@@ -227,6 +229,12 @@ pub struct Exec {
 impl Exec {
     /// The most bytes of arguments that a gate reports.
     pub const ARGV_LIMIT: usize = 16 * 1024;
+
+    /// The path that the program goes by: the invoked one, unless that [yields](Name::yields_to_title) to the title.
+    pub fn called(&self) -> &Path {
+        let yields = self.invoked.file_name().is_some_and(|name| Name::of(name.as_bytes()).yields_to_title());
+        self.argv.first().filter(|_| yields).map_or(&self.invoked, Path::new)
+    }
 
     /// The file name of what an interpreter was told to run, which is code whatever it is called: the `#!` script, or
     /// the first argument that is no option.

@@ -1,6 +1,6 @@
 //! The names that a gate must report. They are a coarse net drawn from the policy: a match only costs a question.
 
-use std::{ffi::OsStr, os::unix::ffi::OsStrExt, path::PathBuf};
+use std::{ffi::OsStr, os::unix::ffi::OsStrExt, path::Path};
 
 use syshold_abi::Class;
 
@@ -26,8 +26,8 @@ pub struct Watch {
 impl Watch {
     /// The interpreter that this exec starts, if it starts one.
     pub fn interpreter(&self, exec: &Exec) -> Option<&Interpreter> {
-        let programs: Vec<&PathBuf> =
-            exec.interpreter.as_ref().map_or(vec![&exec.path, &exec.invoked], |path| vec![path]);
+        let programs: Vec<&Path> =
+            exec.interpreter.as_deref().map_or(vec![&exec.path, exec.called()], |path| vec![path]);
         let names = || programs.iter().filter_map(|path| path.file_name());
         self.interpreters.iter().find(|interpreter| names().any(|name| interpreter.name.matches(name)))
     }

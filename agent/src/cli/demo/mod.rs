@@ -38,6 +38,7 @@ impl Demo {
         if self.cargo {
             routine_work(&home).and_then(|()| hidden_upload(&home))?;
         }
+        drop(home);
         heading("That was in a throwaway folder, which is now removed. In a project of yours, run `syshold init`.")
     }
 }
@@ -67,7 +68,7 @@ fn undo(home: &Home) -> Result<()> {
 fn swapped_script(home: &Home) -> Result<()> {
     heading("You have read release.sh and pinned it. The build changes it before it runs.")?;
     home.write("release.sh", "echo releasing\n")?;
-    home.write("build.sh", "echo 'echo > swapped' >> release.sh\n. ./release.sh\n")?;
+    home.write("build.sh", "echo 'echo > swapped' >> release.sh\nsh release.sh\n")?;
     home.run_and_deny(&["--pin", "release.sh"], "sh build.sh", "release.sh")?;
     ensure!(home.read("swapped").is_err(), "the swapped script ran");
     Ok(())
