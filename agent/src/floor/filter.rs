@@ -10,13 +10,11 @@ use seccompiler::{
 };
 use syshold_sys::{
     arch::{AUDIT_ARCH, UNASSIGNED},
+    cbpf::{LOAD_ARCH, LOAD_NUMBER, finish, jump, load_low},
     spawn::HANDOVER_FLAGS,
 };
 
-use super::{
-    cbpf::{LOAD_ARCH, LOAD_NUMBER, finish, jump, load_low},
-    refusals::{self, NEWEST_CALL, Refusal, Test},
-};
+use super::refusals::{self, NEWEST_CALL, Refusal, Test};
 
 const ALLOW: sock_filter = finish(libc::SECCOMP_RET_ALLOW);
 

@@ -3,7 +3,6 @@
 
 #[cfg(test)]
 pub(crate) mod account;
-pub(crate) mod cbpf;
 mod cgroup;
 pub(crate) mod container;
 mod copies;

@@ -1,10 +1,13 @@
 //! For tests: what the kernel's own engine makes of a seccomp filter.
 
-use std::{ffi::c_long, mem::offset_of, panic, thread};
+use std::{ffi::c_long, panic, thread};
 
 use nix::{Result, errno::Errno, sys::prctl};
 
-use crate::process::install_filter;
+use crate::{
+    cbpf::{finish, jump, load_low},
+    process::install_filter,
+};
 
 /// What a seccomp filter makes of a call, by the kernel's own filter engine. A call that it allows gets `passed`.
 ///
@@ -13,12 +16,11 @@ pub fn try_filter(filter: &[libc::sock_filter], number: c_long, arguments: [u64;
     let [a, b, c, _, e, f] = arguments;
     // In place of the fourth argument, it tells the call that is tried from the thread's own.
     const TAG: u32 = 0x5eed;
-    let code = |code: u32, jf: u8, k: u32| libc::sock_filter { code: code as u16, jt: 0, jf, k };
     let backstop = [
-        code(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, offset_of!(libc::seccomp_data, args) as u32 + 3 * 8),
-        code(libc::BPF_JMP | libc::BPF_JEQ, 1, TAG),
-        code(libc::BPF_RET, 0, libc::SECCOMP_RET_ERRNO | passed as u32),
-        code(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
+        load_low(3),
+        jump(libc::BPF_JEQ, TAG, 0, 1),
+        finish(libc::SECCOMP_RET_ERRNO | passed as u32),
+        finish(libc::SECCOMP_RET_ALLOW),
     ];
     under_filters(&[&backstop, filter], || {
         // SAFETY: the backstop returns an errno before any argument is used.

@@ -5,6 +5,7 @@
 pub mod arch;
 #[cfg(feature = "bpf")]
 pub mod bpf;
+pub mod cbpf;
 pub mod cgroup;
 pub mod files;
 pub mod filter_trial;

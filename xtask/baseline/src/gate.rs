@@ -4,11 +4,10 @@ use std::{
     collections::hash_map::{Entry, HashMap},
     ffi::CStr,
     io::IoSliceMut,
-    mem::offset_of,
     os::fd::{AsFd, OwnedFd},
 };
 
-use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W, seccomp_data, sock_filter};
+use libc::{BPF_JEQ, BPF_JSET, sock_filter};
 use nix::{
     Result,
     errno::Errno,
@@ -21,6 +20,7 @@ use nix::{
 };
 use syshold_sys::{
     arch::calls,
+    cbpf::{LOAD_NUMBER, finish, jump, load_low},
     notify::{Listener, Notification},
 };
 
@@ -30,17 +30,15 @@ const PATH_LIMIT: usize = 256;
 const CALLER_LIMIT: usize = 64;
 
 pub fn traps() -> [sock_filter; 8] {
-    let instruction = |code: u32, k: u32, jt: u8, jf: u8| sock_filter { code: code as u16, jt, jf, k };
-    let load = |offset: usize| instruction(BPF_LD | BPF_W | BPF_ABS, offset as u32, 0, 0);
     [
-        load(offset_of!(seccomp_data, nr)),
-        instruction(BPF_JMP | BPF_JEQ, calls::SYS_unlink as u32, 4, 0),
-        instruction(BPF_JMP | BPF_JEQ, libc::SYS_unlinkat as u32, 3, 0),
-        instruction(BPF_JMP | BPF_JEQ, libc::SYS_openat as u32, 0, 3),
-        load(offset_of!(seccomp_data, args) + 2 * 8),
-        instruction(BPF_JMP | BPF_JSET, libc::O_PATH as u32, 1, 0),
-        instruction(BPF_RET, libc::SECCOMP_RET_USER_NOTIF, 0, 0),
-        instruction(BPF_RET, libc::SECCOMP_RET_ALLOW, 0, 0),
+        LOAD_NUMBER,
+        jump(BPF_JEQ, calls::SYS_unlink as u32, 4, 0),
+        jump(BPF_JEQ, libc::SYS_unlinkat as u32, 3, 0),
+        jump(BPF_JEQ, libc::SYS_openat as u32, 0, 3),
+        load_low(2),
+        jump(BPF_JSET, libc::O_PATH as u32, 1, 0),
+        finish(libc::SECCOMP_RET_USER_NOTIF),
+        finish(libc::SECCOMP_RET_ALLOW),
     ]
 }
 

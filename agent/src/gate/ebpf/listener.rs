@@ -9,14 +9,12 @@ use nix::{
 };
 use syshold_sys::{
     arch::ACCESS,
+    cbpf::{LOAD_NUMBER, finish, jump, load_low},
     notify::{Listener, Notification},
 };
 
 use crate::{
-    floor::{
-        self, Floor,
-        cbpf::{LOAD_NUMBER, finish, jump, load_low},
-    },
+    floor::{self, Floor},
     gate::{Sink, forbidden, seccomp::Caller},
 };
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use nix::errno::Errno;
 use syshold_sys::{
     arch::{ABSENT, FIRST_CALL, calls::*},
+    cbpf::{LOAD_NUMBER, finish, jump, load_high, load_low},
     notify::Notification,
     process::SCOPED_SIGNALS_ABI,
 };
@@ -31,11 +32,7 @@ use super::{
 };
 use crate::{
     call::{Names, Watch},
-    floor::{
-        self, Floor,
-        cbpf::{LOAD_NUMBER, finish, jump, load_high, load_low},
-        container,
-    },
+    floor::{self, Floor, container},
     gate::{Sink, forbidden},
 };
 use {Handler::*, When::*};
