@@ -110,7 +110,7 @@ impl Connection {
     fn greet(&self, version: &str) -> Result<()> {
         ensure!(!mark::is_sandboxed(self.client.pid), "a process in a sandbox cannot use the daemon");
         wire::check_version(version)?;
-        self.outbox.push(&Notice::Welcome(self.shared.hub.borrow().hooks.programs.manner.to_string()));
+        self.outbox.push(&Notice::Welcome(self.shared.hub.borrow().hooks.programs.attach_mode.to_string()));
         Ok(())
     }
 

@@ -59,7 +59,7 @@ impl fmt::Display for AttachMode {
 }
 
 pub struct Programs {
-    pub manner: AttachMode,
+    pub attach_mode: AttachMode,
     /// Those that the kernel could skip, and that no call may go past.
     watched: Vec<OwnedFd>,
     /// Those that redirect a socket, which each sandbox's cgroup needs.
@@ -69,9 +69,9 @@ pub struct Programs {
 impl Programs {
     pub fn attach(object: &mut Ebpf, kernel: &Btf<'_>, unscoped: bool, instance: &Instance) -> Result<Self> {
         let loader: Loader = Loader::new(object)?;
-        let manner: AttachMode =
+        let attach_mode: AttachMode =
             if runs_lsm_programs(object, &loader, kernel)? { AttachMode::Lsm } else { AttachMode::FmodRet };
-        let mut programs: Self = Self { manner, watched: Vec::new(), routing: Vec::new() };
+        let mut programs: Self = Self { attach_mode, watched: Vec::new(), routing: Vec::new() };
         fs::create_dir_all(&instance.pins)?;
         for (name, program) in object.programs_mut() {
             let (how, target): (bpf_attach_type, Option<u32>) = match program {
@@ -82,7 +82,7 @@ impl Programs {
                     continue;
                 }
                 Program::FExit(_) => (BPF_TRACE_FEXIT, kernel.function(name)),
-                _ => match site(name, manner, kernel, unscoped) {
+                _ => match site(name, attach_mode, kernel, unscoped) {
                     Some((how, function)) => (how, kernel.function(&function)),
                     None => continue,
                 },
@@ -97,7 +97,7 @@ impl Programs {
                 programs.watched.push(loaded);
             }
         }
-        if manner == AttachMode::FmodRet {
+        if attach_mode == AttachMode::FmodRet {
             provoke_preemption()?;
             ensure!(
                 programs.skipped()? == 0,
@@ -122,12 +122,12 @@ impl Programs {
 }
 
 /// How and to which function an LSM program attaches, if this kernel needs it. Most are named after their hook.
-fn site(program: &str, manner: AttachMode, kernel: &Btf<'_>, unscoped: bool) -> Option<(bpf_attach_type, String)> {
+fn site(program: &str, attach_mode: AttachMode, kernel: &Btf<'_>, unscoped: bool) -> Option<(bpf_attach_type, String)> {
     if let Some(hook) = program.strip_prefix(EARLY) {
         // Otherwise the other hooks are there already.
-        return (manner == AttachMode::Lsm).then(|| (BPF_MODIFY_RETURN, format!("security_{hook}")));
+        return (attach_mode == AttachMode::Lsm).then(|| (BPF_MODIFY_RETURN, format!("security_{hook}")));
     }
-    let prefix: &str = if manner == AttachMode::Lsm { "bpf_lsm_" } else { "security_" };
+    let prefix: &str = if attach_mode == AttachMode::Lsm { "bpf_lsm_" } else { "security_" };
     let arity = |hook: &str| kernel.arity(&format!("{prefix}{hook}"));
     let hook: &str = match program {
         "inode_setattr" => (arity(program) == Some(2)).then_some(program),
@@ -136,7 +136,7 @@ fn site(program: &str, manner: AttachMode, kernel: &Btf<'_>, unscoped: bool) -> 
         "task_kill" | "file_ioctl" => unscoped.then_some(program),
         _ => Some(program),
     }?;
-    let (how, hook): (bpf_attach_type, &str) = match (manner, hook) {
+    let (how, hook): (bpf_attach_type, &str) = match (attach_mode, hook) {
         (AttachMode::Lsm, _) => (BPF_LSM_MAC, hook),
         // These return nothing.
         (_, STARTED | "d_instantiate" | "file_free_security" | "inode_free_security") => {

@@ -149,7 +149,7 @@ impl<'a> Notice<'a> {
     pub fn write(&self, into: &mut Vec<u8>) {
         match self {
             Self::Failed(cause) => frame(into, 1, &[cause.as_bytes().get(..BODY_LIMIT).unwrap_or(cause.as_bytes())]),
-            Self::Welcome(manner) => frame(into, 2, &[manner.as_bytes()]),
+            Self::Welcome(attach_mode) => frame(into, 2, &[attach_mode.as_bytes()]),
             Self::Started(pass) => frame(into, 3, &[bytes_of(pass)]),
             Self::Report(report, texts) => frame(into, 4, &[bytes_of(report.as_ref()), texts]),
             Self::Ended(ending) => frame(into, 5, &[bytes_of(ending)]),

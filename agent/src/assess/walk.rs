@@ -1,10 +1,9 @@
 //! A bounded walk of a tree that the sandbox controls.
 
-use std::{ffi::OsString, fs, io, os::fd::OwnedFd, time::Instant};
-
-use nix::{
-    fcntl::{self, OFlag},
-    sys::stat::Mode,
+use std::{
+    ffi::{OsStr, OsString},
+    fs, io,
+    time::Instant,
 };
 
 use super::inspector::Inspector;
@@ -42,7 +41,7 @@ impl<'a> Walk<'a> {
                 self.is_complete = false;
                 return;
             }
-            match self.open(directory, name) {
+            match self.open(directory, &name) {
                 Ok(child) if visit(&child) && child.metadata.is_dir() => self.descend(&child, depth_left - 1, visit),
                 Err(error) if error.kind() != io::ErrorKind::NotFound => self.is_complete = false,
                 _ => {}
@@ -60,10 +59,7 @@ impl<'a> Walk<'a> {
         Ok(names)
     }
 
-    fn open(&self, directory: &Object, name: OsString) -> io::Result<Object> {
-        let flags: OFlag = OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
-        let handle: OwnedFd = fcntl::openat(directory.handle.as_ref(), name.as_os_str(), flags, Mode::empty())?;
-        let own: bool = self.inspector.is_own(&handle);
-        Object::new(directory.path.join(name), handle, own)
+    fn open(&self, directory: &Object, name: &OsStr) -> io::Result<Object> {
+        directory.child(name).map(|child| Object { own: self.inspector.is_own(&child.handle), ..child })
     }
 }

@@ -3,10 +3,11 @@
 use std::{
     fs,
     io::Read,
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::Arc,
 };
+
+use syshold_core::paths::is_same_file;
 
 use super::diff;
 use crate::{
@@ -68,10 +69,9 @@ impl Expected {
     /// Whether a load is from this path: by the name that was asked for, by where the file is, or by where the path
     /// leads now.
     pub fn is_source_of(&self, load: &Load) -> bool {
-        let identity = |metadata: &fs::Metadata| (metadata.dev(), metadata.ino());
         self.is_named_by(&load.named)
             || self.is_named_by(&load.file.path)
-            || fs::metadata(&self.named).is_ok_and(|now| identity(&now) == identity(&load.file.metadata))
+            || fs::metadata(&self.named).is_ok_and(|now| is_same_file(&now, &load.file.metadata))
     }
 
     /// Whether an absolute path is a spelling of this one, or lies below it: Python and node can run a directory.

@@ -45,7 +45,7 @@ const IDLE_TICK: Duration = Duration::from_millis(50);
 const PATIENCE: Duration = Duration::from_secs(5);
 
 thread_local! {
-    static POST: Arc<ThreadState> = Arc::default();
+    static STATE: Arc<ThreadState> = Arc::default();
 }
 
 /// One thread's part in receiving calls.
@@ -101,7 +101,7 @@ impl Threads {
     }
 
     fn busy_leaders(&self) -> usize {
-        self.leaders.iter().filter(|post| post.current.load(SeqCst) != 0).count()
+        self.leaders.iter().filter(|state| state.current.load(SeqCst) != 0).count()
     }
 }
 
@@ -142,13 +142,13 @@ impl Pool {
     }
 
     /// Returns when this thread leads, or with false if it is not needed any more. `is_spare` if it counts as one already.
-    fn lead(&self, post: &Arc<ThreadState>, is_spare: bool) -> bool {
-        if post.leads.load(SeqCst) && self.surplus.load(SeqCst) == 0 {
+    fn lead(&self, state: &Arc<ThreadState>, is_spare: bool) -> bool {
+        if state.leads.load(SeqCst) && self.surplus.load(SeqCst) == 0 {
             return true;
         }
         let mut threads = lock(&self.threads);
-        threads.leaders.retain(|leader| !Arc::ptr_eq(leader, post));
-        post.leads.store(false, SeqCst);
+        threads.leaders.retain(|leader| !Arc::ptr_eq(leader, state));
+        state.leads.store(false, SeqCst);
         self.surplus.store(threads.leaders.len().saturating_sub(threads.wanted), SeqCst);
         threads.spare -= usize::from(is_spare);
         if threads.vacancies() == 0 && threads.spare >= SPARE_THREADS {
@@ -158,21 +158,21 @@ impl Pool {
         let is_taken = |threads: &mut Threads| threads.vacancies() == 0 && !self.is_stopped();
         threads = self.changed.wait_while(threads, is_taken).unwrap_or_else(|poisoned| poisoned.into_inner());
         threads.spare -= 1;
-        threads.leaders.push(Arc::clone(post));
-        post.leads.store(true, SeqCst);
+        threads.leaders.push(Arc::clone(state));
+        state.leads.store(true, SeqCst);
         true
     }
 
     /// Has another thread lead in its place, if this one does.
     pub fn resign(self: &Arc<Self>) -> nix::Result<()> {
-        POST.with(|post| self.replace(post, &mut lock(&self.threads)))
+        STATE.with(|state| self.replace(state, &mut lock(&self.threads)))
     }
 
-    fn replace(self: &Arc<Self>, post: &Arc<ThreadState>, threads: &mut Threads) -> nix::Result<()> {
-        if post.leads.load(SeqCst) {
+    fn replace(self: &Arc<Self>, state: &Arc<ThreadState>, threads: &mut Threads) -> nix::Result<()> {
+        if state.leads.load(SeqCst) {
             self.recruit(threads, (threads.wanted + 1).saturating_sub(threads.leaders.len()))?;
-            threads.leaders.retain(|leader| !Arc::ptr_eq(leader, post));
-            post.leads.store(false, SeqCst);
+            threads.leaders.retain(|leader| !Arc::ptr_eq(leader, state));
+            state.leads.store(false, SeqCst);
         }
         Ok(())
     }
@@ -204,7 +204,7 @@ impl Pool {
     fn work(self: Arc<Self>) {
         let this: Pthread = pthread::pthread_self();
         lock(&self.threads).running.push(this);
-        if let Err(error) = POST.with(|post| self.serve(post)) {
+        if let Err(error) = STATE.with(|state| self.serve(state)) {
             self.service.fail(error);
         }
         let mut threads: MutexGuard<'_, Threads> = lock(&self.threads);
@@ -213,11 +213,11 @@ impl Pool {
         self.changed.notify_all();
     }
 
-    fn serve(self: &Arc<Self>, post: &Arc<ThreadState>) -> Result<()> {
+    fn serve(self: &Arc<Self>, state: &Arc<ThreadState>) -> Result<()> {
         fs_context::make_private();
         SigSet::from(INTERRUPT).thread_unblock()?;
         let mut is_new = true;
-        while !self.is_stopped() && self.lead(post, mem::take(&mut is_new)) && !self.is_stopped() {
+        while !self.is_stopped() && self.lead(state, mem::take(&mut is_new)) && !self.is_stopped() {
             let call: Notification = match self.listener.receive() {
                 Ok(call) => call,
                 Err(Errno::ENOENT) if self.shows(PollFlags::POLLHUP) => break,
@@ -225,14 +225,14 @@ impl Pool {
                 Err(Errno::ENOENT | Errno::EINTR) => continue,
                 Err(errno) => return Err(errno).context("cannot receive a call from the sandbox"),
             };
-            post.current.store(call.id, SeqCst);
+            state.current.store(call.id, SeqCst);
             if !self.active.swap(true, SeqCst) {
                 self.monitor.get().inspect(|monitor| monitor.unpark());
             }
             let waiting = || usize::from(self.shows(PollFlags::POLLIN));
             self.demand.sample(call.id, || waiting() + lock(&self.threads).busy_leaders());
             self.service.answer(self, call);
-            post.current.store(0, SeqCst);
+            state.current.store(0, SeqCst);
         }
         Ok(())
     }
@@ -301,10 +301,10 @@ impl Pool {
     /// For a call that was not expected to be slow: a network file system, a huge file.
     fn replace_slow_leaders(self: &Arc<Self>) {
         let mut threads = lock(&self.threads);
-        for post in threads.leaders.clone() {
-            let current = post.current.load(SeqCst);
-            if post.seen.swap(current, SeqCst) == current && current != 0 {
-                let _ = self.replace(&post, &mut threads);
+        for state in threads.leaders.clone() {
+            let current = state.current.load(SeqCst);
+            if state.seen.swap(current, SeqCst) == current && current != 0 {
+                let _ = self.replace(&state, &mut threads);
             }
         }
     }
