@@ -196,6 +196,7 @@ impl Supervisor {
             Message::Judged(call, judgement) => self.on_judgement(call, judgement)?,
             Message::Answered(hold, answer) => return self.on_answer(hold, answer),
             Message::Resolved(call, resolution) => self.on_resolved(call, resolution)?,
+            Message::Due(call, verdict) => self.gate.answer(call, verdict),
             Message::Hook(visit) => self.on_hook(visit)?,
             Message::Signal(signal) => {
                 self.command.signal(signal);

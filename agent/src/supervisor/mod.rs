@@ -58,7 +58,7 @@ pub use start::{run, run_with};
 
 use crate::{
     action::Judgement,
-    call::{CallId, Event},
+    call::{CallId, Event, Verdict},
     floor::Exit,
     hook::Visit,
     net::Resolution,
@@ -76,6 +76,8 @@ enum Message {
     Judged(CallId, Judgement),
     Answered(HoldId, Answer),
     Resolved(CallId, Resolution),
+    /// A verdict that was kept back for a moment.
+    Due(CallId, Verdict),
     Done(Box<disk::Done>),
     Hook(Visit),
     /// An undo is about to run. It waits to be told that no file is being saved.

@@ -43,7 +43,10 @@ impl Pausable for Pauser {
         is_quiet.recv().context("it has just ended")?;
         let suspension = self.command.suspend();
         let undone = match &suspension {
-            Ok(_) => self.triage.checkpoint().and_then(|()| self.triage.after_undo(meanwhile().as_ref())),
+            Ok(_) => self.triage.checkpoint().and_then(|()| {
+                meanwhile();
+                self.triage.after_undo()
+            }),
             Err(_) => Ok(Vec::new()),
         };
         // The gate must have forgotten its marks before any process goes on.
@@ -75,8 +78,8 @@ impl UndoPause {
 
     /// Defers new calls, steps, answers and hooks, and gives back the rest: work that is under way may finish.
     pub fn admit(&mut self, message: Message) -> Option<Message> {
-        use Message::{Answered, Gate, Hook, Judged};
-        if matches!(message, Gate(Event::Call(_) | Event::Step(_)) | Answered(..) | Judged(..) | Hook(_)) {
+        use Message::{Answered, Due, Gate, Hook, Judged};
+        if matches!(message, Gate(Event::Call(_) | Event::Step(_)) | Answered(..) | Due(..) | Judged(..) | Hook(_)) {
             self.deferred.push(message);
             return None;
         }

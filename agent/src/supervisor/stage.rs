@@ -7,7 +7,6 @@ use std::{
     hash::{BuildHasher, RandomState},
     io::{self, Write},
     os::unix::fs::{MetadataExt, PermissionsExt},
-    thread,
     time::{Duration, Instant, SystemTime},
 };
 
@@ -81,10 +80,10 @@ impl Stage {
         if self.overwrites { self.put_old_back() } else { Ok(()) }
     }
 
-    /// To be called before the first write. Git notes the second in which it wrote a file, and takes a later change time
+    /// How long the first write must wait. Git notes the second in which it wrote a file, and takes a later change time
     /// for somebody's edit, so the move back has to come within that second.
-    pub fn await_early_in_second(&self) {
-        thread::sleep(pause(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(), self.since.elapsed()));
+    pub fn pause(&self) -> Duration {
+        pause(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(), self.since.elapsed())
     }
 
     /// Whether nothing more will be written. A file that is still in place has not been written at all, and may not have

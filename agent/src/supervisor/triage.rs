@@ -233,10 +233,10 @@ impl Triage {
         self.recorder.note_versions()
     }
 
-    /// Returns the paths that were put back. `undo` is the run that did so, if any came about.
-    pub fn after_undo(&self, undo: Option<&SandboxId>) -> Result<Vec<PathBuf>> {
+    /// Returns the paths that were put back.
+    pub fn after_undo(&self) -> Result<Vec<PathBuf>> {
         self.observer.assessor.look_again();
-        self.recorder.after_undo(undo)
+        self.recorder.after_undo()
     }
 
     pub fn take_notes(&self) -> Vec<String> {

@@ -89,3 +89,24 @@ fn no_way_of_writing_shows_under_the_name_while_the_file_is_open() {
         assert_eq!((world.read(".envrc"), names(&world)), ("old\n".into(), before), "{write}");
     }
 }
+
+/// Or the file would get its name back in a later second than git has noted for it.
+#[test]
+fn a_write_at_the_end_of_a_second_waits_for_the_next() {
+    let world = world();
+    let writer = "#!/usr/bin/python3
+import os, time
+for _ in range(3):
+    while not 0.98 < (began := time.time()) % 1: time.sleep(0.005)
+    file = os.open('.envrc', os.O_WRONLY | os.O_TRUNC)
+    os.write(file, b'old\\n')
+    written = os.fstat(file).st_mtime
+    os.close(file)
+    os.unlink(open('next', 'w').name)
+    assert int(written) > int(began), (began, written)
+";
+    world.write("husky", writer);
+    world.sh("chmod +x husky").ok();
+    world.start(world.sandbox(&[], "./husky")).wait().ok();
+    assert_eq!(world.read(".envrc"), "old\n");
+}

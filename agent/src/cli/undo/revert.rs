@@ -50,7 +50,7 @@ impl Request {
         }
         ensure!(self.yes || confirm()?, "nothing was changed");
         let Reversal { id, report, unsaved } = plan.carry_out(timeline, scope, &Progress::on_terminal())?;
-        pause.map_or(Ok(()), |pause| pause.resume(id.as_ref()))?;
+        pause.map_or(Ok(()), |pause| pause.resume())?;
 
         let status = conclude(&subject, &plan, &report.failures);
         if unsaved > 0 {

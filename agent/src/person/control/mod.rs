@@ -22,7 +22,6 @@ pub(crate) use pause::{Pausable, Resume, pause};
 pub(super) use server::Server;
 
 use super::{Answer, Hold, HoldId, Status};
-use crate::state::SandboxId;
 
 const VERSION: u32 = 1;
 const LONGEST_REQUEST: u64 = 64 << 10;
@@ -49,10 +48,7 @@ enum Request {
         by: Option<String>,
     },
     Pause,
-    /// Ends a pause, with the id of the undo's own run if it changed anything.
-    Resume {
-        undo: Option<SandboxId>,
-    },
+    Resume,
 }
 
 #[derive(Serialize, Deserialize)]

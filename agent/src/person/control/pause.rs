@@ -15,8 +15,8 @@ use crate::{
     text::Escaped,
 };
 
-/// Returns when the undo is over, with the id of its own run if it changed anything.
-pub(crate) type Resume<'a> = &'a mut dyn FnMut() -> Option<SandboxId>;
+/// Returns when the undo is over.
+pub(crate) type Resume<'a> = &'a mut dyn FnMut();
 
 pub(crate) trait Pausable: Send + Sync {
     /// Calls `meanwhile` once the sandbox is still and all that it did is in its journal.
@@ -38,8 +38,8 @@ pub(crate) fn pause(dirs: &Dirs, id: &SandboxId) -> Result<Option<Pause>> {
 }
 
 impl Pause {
-    pub fn resume(self, undo: Option<&SandboxId>) -> Result<()> {
-        exchange(&self.0, &Request::Resume { undo: undo.cloned() })
+    pub fn resume(self) -> Result<()> {
+        exchange(&self.0, &Request::Resume)
     }
 }
 
@@ -54,9 +54,7 @@ fn exchange(stream: &UnixStream, request: &Request) -> Result<()> {
 
 pub(super) fn serve(stream: &UnixStream, sandbox: &dyn Pausable) -> Result<()> {
     stream.set_read_timeout(None)?;
-    sandbox.pause(&mut || match send(stream, Response::Done).and_then(|()| read(stream, LONGEST_REQUEST)) {
-        Ok(Request::Resume { undo }) => undo,
-        _ => None,
-    })?;
+    sandbox
+        .pause(&mut || drop(send(stream, Response::Done).and_then(|()| read::<Request>(stream, LONGEST_REQUEST))))?;
     send(stream, Response::Done)
 }

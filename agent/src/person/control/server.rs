@@ -94,6 +94,6 @@ fn serve(stream: &UnixStream, board: &Board) -> Result<()> {
             told
         }
         Request::Pause => pause::serve(stream, board.pausable().context("it is still starting")?),
-        Request::Resume { .. } => bail!("it is not paused"),
+        Request::Resume => bail!("it is not paused"),
     }
 }

@@ -1,5 +1,7 @@
 //! Takes a guarded file from its open, through its [`Stage`], to its name or to a question.
 
+use std::{thread, time::Duration};
+
 use anyhow::Result;
 use nix::errno::Errno;
 
@@ -12,7 +14,7 @@ use crate::{
     script,
     script::Inspection,
     supervisor::{
-        REFUSAL,
+        Message, REFUSAL,
         case::{Case, Finding},
         report,
         stage::{self, Stage},
@@ -97,8 +99,8 @@ impl Supervisor {
         if self.stages.writing.is_empty() && self.stages.asking.is_empty() {
             return Ok(Some(request));
         }
-        if let Some(verdict) = self.continue_writing(&request) {
-            self.gate.answer(request.id, verdict);
+        if let Some((verdict, pause)) = self.continue_writing(&request) {
+            self.answer_after(request.id, verdict, pause);
             return Ok(None);
         }
         self.close_stages(Some(&request))?;
@@ -114,15 +116,25 @@ impl Supervisor {
         Ok(Some(request))
     }
 
-    /// The verdict on a call that is part of writing a staged file.
-    fn continue_writing(&mut self, request: &Request) -> Option<Verdict> {
+    fn answer_after(&mut self, call: CallId, verdict: Verdict, pause: Duration) {
+        if pause.is_zero() {
+            return self.gate.answer(call, verdict);
+        }
+        self.gate.park(call);
+        self.workers.run_somehow("pause", move || {
+            thread::sleep(pause);
+            Message::Due(call, verdict)
+        });
+    }
+
+    /// The verdict on a call that is part of writing a staged file, and how long to keep it back.
+    fn continue_writing(&mut self, request: &Request) -> Option<(Verdict, Duration)> {
         self.stages.writing.iter_mut().find_map(|Writing { stage, case, .. }| {
             let is_restart = !stage.is_aside() && case.request.actor.tid == request.actor.tid;
-            Some(match &request.call {
+            let verdict = match &request.call {
                 // With nothing routine, the call that follows the close is heard of.
                 Call::Staged { file } if stage.is(file) && stage.is_aside() => {
-                    stage.await_early_in_second();
-                    Verdict::Allow(Permit { forget: true, ..Permit::default() })
+                    return Some((Verdict::Allow(Permit { forget: true, ..Permit::default() }), stage.pause()));
                 }
                 Call::Staged { file } if stage.is(file) => {
                     stage.set_aside().map_or(Verdict::Refuse(REFUSAL), |()| Verdict::Again)
@@ -131,7 +143,8 @@ impl Supervisor {
                 Call::Write { file } if is_restart && stage.is(file) => Verdict::Stage,
                 Call::Create { entry, .. } if is_restart && entry.path() == stage.entry.path() => Verdict::Stage,
                 _ => return None,
-            })
+            };
+            Some((verdict, Duration::ZERO))
         })
     }
 

@@ -152,9 +152,9 @@ impl Recorder {
         self.recording()?.note_versions()
     }
 
-    /// To be called before the sandbox resumes. Gives the paths that were taken back. An undo that was killed could
-    /// not give its id, so every undo since the last call counts, whichever is named.
-    pub(crate) fn after_undo(&self, _undo: Option<&SandboxId>) -> Result<Vec<PathBuf>> {
+    /// To be called before the sandbox resumes. Gives the paths that were taken back. Every undo since the last
+    /// call counts, even one that was killed.
+    pub(crate) fn after_undo(&self) -> Result<Vec<PathBuf>> {
         self.recording()?.after_undo()
     }
 

@@ -345,7 +345,7 @@ impl Sandbox {
         }
         let Reversal { id, report, .. } = plan.carry_out(&timeline, scope, &Progress::hidden()).unwrap();
         assert_eq!(report.failures, [""; 0], "{plan:#?}");
-        self.recorder.iter().for_each(|recorder| drop(recorder.after_undo(id.as_ref()).unwrap()));
+        self.recorder.iter().for_each(|recorder| drop(recorder.after_undo().unwrap()));
         self.drop_marks();
         (plan, id)
     }

@@ -77,7 +77,7 @@ fn a_live_undo_says_what_it_took_back() {
         .unwrap()
         .carry_out(&timeline, scope, &Progress::hidden())
         .unwrap();
-    assert_eq!([(); 2].map(|()| sandbox.recorder().after_undo(None).unwrap()), [vec![sandbox.path("bad")], vec![]]);
+    assert_eq!([(); 2].map(|()| sandbox.recorder().after_undo().unwrap()), [vec![sandbox.path("bad")], vec![]]);
 }
 
 #[test]
