@@ -104,7 +104,11 @@ pub fn truncate(syscall: &mut Syscall<'_>, subject: Subject, length: i64) -> Out
 pub fn chmod(syscall: &mut Syscall<'_>, subject: Subject, mode: u64) -> Outcome {
     let mode: Mode = Mode::from_bits_truncate(mode as u32);
     let perform = |path: &str| stat::fchmodat(AT_FDCWD, path, mode, FchmodatFlags::FollowSymlink);
-    change(syscall, &find(syscall, subject)?, Marks::CHMOD, perform)
+    let found = find(syscall, subject)?;
+    if !mode.contains(Mode::S_IRUSR) {
+        syscall.ledger().look_while_readable(&found.file);
+    }
+    change(syscall, &found, Marks::CHMOD, perform)
 }
 
 pub fn chown(syscall: &mut Syscall<'_>, subject: Subject, owner: u64, group: u64) -> Outcome {

@@ -249,6 +249,12 @@ impl Ledger {
         }
     }
 
+    /// Stamps or watches a file that has been opened for writing. Both take the right to read, which it is about to lose.
+    pub fn look_while_readable(&mut self, file: &Node) {
+        self.writers.make_due(Identity::of(file));
+        self.stamp_closed_files();
+    }
+
     /// Returns whether some are still open.
     pub fn stamp_closed_files(&mut self) -> bool {
         for Closed { file, was_disturbed } in self.writers.take_closed() {

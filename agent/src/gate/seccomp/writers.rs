@@ -5,6 +5,7 @@
 
 use std::{
     collections::HashMap,
+    os::unix::fs::MetadataExt,
     thread,
     time::{Duration, Instant},
 };
@@ -109,6 +110,10 @@ impl Writers {
         self.files.get_mut(&identity).is_some_and(|open| std::mem::take(&mut open.is_disturbed))
     }
 
+    pub fn make_due(&mut self, identity: Identity) {
+        self.files.entry(identity).and_modify(|open| open.due = open.since);
+    }
+
     pub fn take_closed(&mut self) -> Vec<Closed> {
         self.count_closes();
         let now = Instant::now();
@@ -134,7 +139,7 @@ impl Writers {
         // The kernel merges an event with the one before if they are alike, and an open keeps two closes apart.
         let events = AddWatchFlags::IN_CLOSE_WRITE | AddWatchFlags::IN_OPEN;
         open.watch = self.inotify.as_ref().and_then(|inotify| inotify.add_watch(&*open.file.pinned(), events).ok());
-        open.is_disturbed |= open.watch.is_none();
+        open.is_disturbed |= open.watch.is_none() && open.may_be_opened_to_write();
         self.watches.extend(open.watch.map(|watch| (watch, identity)));
     }
 
@@ -164,6 +169,10 @@ impl Open {
             // That close was not the sandbox's.
             (self.closes, self.is_disturbed) = (self.closes - 1, true);
         }
+    }
+
+    fn may_be_opened_to_write(&self) -> bool {
+        self.file.handle.metadata().ok().is_none_or(|now| now.mode() & 0o222 != 0)
     }
 
     fn lease(&self) -> nix::Result<bool> {
