@@ -50,10 +50,12 @@ impl Terminal {
         Self { path, master, slave, parser }
     }
 
-    /// Starts a command as the leader of a session on this terminal.
+    /// Starts a command as the leader of a session on this terminal. Ctrl-C works even if the tests ignore it, as a
+    /// shell's background job does.
     pub fn start(&self, world: &World, command: &Command) -> Child {
-        let mut leader = world.command("setsid");
-        leader.arg("--ctty").arg(command.get_program()).args(command.get_args()).env("TERM", "xterm-256color");
+        let mut leader = world.command("env");
+        leader.args(["--default-signal", "setsid", "--ctty"]);
+        leader.arg(command.get_program()).args(command.get_args()).env("TERM", "xterm-256color");
         leader.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
         leader.current_dir(command.get_current_dir().unwrap());
         let side = || self.slave.try_clone().unwrap();

@@ -110,7 +110,7 @@ fn a_sandbox_cannot_leave_even_where_its_user_could() {
     let clone_args = format!("hex:0000000002000000{}11", "00".repeat(24));
     let escapes = [
         "echo $$ > /sys/fs/cgroup/refuge/cgroup.procs".to_owned(),
-        format!("probe close 0 , open /sys/fs/cgroup/refuge O_DIRECTORY , 435 {clone_args} 88"),
+        format!("probe close 0 , open /sys/fs/cgroup/refuge O_DIRECTORY , clone3 {clone_args} 88"),
     ];
     for escape in escapes {
         world.sh(&escape).ok();
