@@ -279,6 +279,20 @@ fn only_an_older_secret_counts_as_read() {
 }
 
 #[test]
+fn a_moves_destination_is_not_among_what_it_would_lose() {
+    let rig = &mut Rig::new("mkdir from to; echo a > from/a; echo b > to/b");
+    let (from, to) = (rig.path("from"), rig.path("to"));
+    let deletion = action(Kind::Delete, from.join("a"), Facts::WORKSPACE);
+    for command in
+        [format!("mv {} {}", from.display(), to.display()), format!("mv -t {} {}", to.display(), from.display())]
+    {
+        rig.by(&command);
+        let loss = rig.assessor.loss(&deletion, &rig.lineage, None, &|_| false).unwrap();
+        assert_eq!(loss.lines(), ["in from, 1 file has no other copy", "  from/a"], "{command}");
+    }
+}
+
+#[test]
 fn a_recursive_deletion_says_what_it_would_lose() {
     let rig =
         &mut Rig::new("mkdir src/target; echo a > src/a; echo b > src/b; echo o > src/c.o; echo t > src/target/t");

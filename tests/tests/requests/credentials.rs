@@ -84,6 +84,14 @@ fn a_command_runs_outside_on_first_use_and_again_after_a_refusal() {
     assert_no_trace(&world, &said);
 }
 
+/// The supervisor blocks some, and a command that kept them blocked could not be ended or wait for its children.
+#[test]
+fn a_command_starts_with_no_signal_blocked() {
+    let world = world_with(&format!("{CREDENTIAL}\nfrom = ['sed', '-n', 's/^SigBlk:\\s*//p', '/proc/self/status']"));
+    routine(&world, LOGIN);
+    assert_eq!(logins(&world), [format!("api.test Bearer {:016}", 0)]);
+}
+
 #[test]
 fn a_request_whose_credential_cannot_be_had_is_not_sent() {
     for (from, cause) in [("", "is not set"), ("from = ['false']", "`false` failed"), ("from = ['true']", "is empty")] {
