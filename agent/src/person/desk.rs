@@ -2,13 +2,8 @@
 
 use std::{
     io::{self, IsTerminal, Write},
-    sync::{
-        Arc, Condvar, Mutex,
-        atomic::{AtomicUsize, Ordering},
-        mpsc::{self, Receiver, SyncSender},
-    },
+    sync::Arc,
     thread::{self, JoinHandle},
-    time::Duration,
 };
 
 use anyhow::{Context, Result};
@@ -17,6 +12,7 @@ use super::{
     Answer, Hold, HoldId, Status,
     board::{Board, Commitment},
     control::{Pausable, Server},
+    lines,
     notify::Notifier,
     ntfy::Phone,
     relay,
@@ -25,12 +21,7 @@ use crate::{
     floor::Terminal,
     policy::Ntfy,
     state::{Dirs, SandboxId},
-    sync::lock,
 };
-
-/// Lines that may wait for a slow reader of stderr. Further ones are counted and dropped.
-const QUEUED_LINES: usize = 1024;
-const LINE_PATIENCE: Duration = Duration::from_millis(50);
 
 /// Drop it after the sandbox has died: that shows the last output and gives the terminal back.
 #[deprecated = "internal to syshold"]
@@ -40,16 +31,11 @@ pub struct Desk {
     phone: Option<Phone>,
     terminal: Option<Terminal>,
     relay: Option<relay::Handle>,
-    lines: Option<SyncSender<String>>,
-    dropped_lines: AtomicUsize,
+    lines: Option<lines::Sender>,
     /// Writes the lines when the relay does not.
     printer: Option<JoinHandle<()>>,
-    backlog: Arc<Backlog>,
     _server: Server,
 }
-
-/// How many lines the printer has yet to write, and its signal that it has written one.
-type Backlog = (Mutex<usize>, Condvar);
 
 impl Desk {
     /// Starts listening for answers and, if stdio has a terminal, makes the sandbox's pty. With `prompt`, holds are also
@@ -62,29 +48,14 @@ impl Desk {
     ) -> Result<Self> {
         let board: Arc<Board> = Arc::new(Board::new(on_answer));
         let server: Server = Server::start(dirs, sandbox, Arc::clone(&board))?;
-        let (lines, queue): (SyncSender<String>, Receiver<String>) = mpsc::sync_channel(QUEUED_LINES);
+        let (lines, queue) = lines::channel();
         // On a terminal the lines go through the relay, which keeps them off the prompt.
         let (relayed, printed) = if io::stderr().is_terminal() { (Some(queue), None) } else { (None, Some(queue)) };
         let (relay, terminal) =
             relay::start(Arc::clone(&board), prompt, relayed).context("cannot make the sandbox's terminal")?.unzip();
-        let backlog = Arc::<Backlog>::default();
-        let start = |(queue, backlog): (_, Arc<Backlog>)| {
-            thread::Builder::new().name("stderr".into()).spawn(move || print(queue, &backlog))
-        };
-        let printer = printed.zip(Some(Arc::clone(&backlog))).map(start).transpose()?;
-        let dropped_lines: AtomicUsize = AtomicUsize::new(0);
-        Ok(Self {
-            board,
-            notifier: None,
-            phone: None,
-            terminal,
-            relay,
-            lines: Some(lines),
-            dropped_lines,
-            printer,
-            backlog,
-            _server: server,
-        })
+        let start = |queue| thread::Builder::new().name("stderr".into()).spawn(move || print(&queue));
+        let printer = printed.map(start).transpose()?;
+        Ok(Self { board, notifier: None, phone: None, terminal, relay, lines: Some(lines), printer, _server: server })
     }
 
     /// Has this command run for each hold, with the hold as JSON on its stdin. An empty one does nothing.
@@ -148,15 +119,10 @@ impl Desk {
     /// Writes a line on stderr, soon. It waits a moment for that, so that a refused program's own complaint does not
     /// land around the line, but never for a reader that has fallen behind.
     pub fn say(&self, line: &str) {
-        let (unwritten, written) = &*self.backlog;
-        let mut unwritten = lock(unwritten);
-        if self.lines.as_ref().is_some_and(|lines| lines.try_send(line.to_owned()).is_err()) {
-            self.dropped_lines.fetch_add(1, Ordering::Relaxed);
-        } else if self.printer.is_some() {
-            *unwritten += 1;
-            drop(written.wait_timeout_while(unwritten, LINE_PATIENCE, |unwritten| *unwritten == 1));
-        }
+        let Some(lines) = &self.lines else { return };
+        lines.send(line.to_owned());
         self.wake();
+        lines.await_last();
     }
 
     fn wake(&self) {
@@ -169,22 +135,17 @@ impl Desk {
 impl Drop for Desk {
     fn drop(&mut self) {
         self.board.holds().clear();
-        (self.notifier, self.phone, self.lines, self.relay) = (None, None, None, None);
+        let dropped = self.lines.take().map(lines::Sender::close);
+        (self.notifier, self.phone, self.relay) = (None, None, None);
         if let Some(printer) = self.printer.take() {
             let _ = printer.join();
         }
-        if let count @ 1.. = *self.dropped_lines.get_mut() {
+        if let Some(count @ 1..) = dropped {
             let _ = writeln!(io::stderr(), "syshold: {count} lines were not shown; `syshold log` has every decision");
         }
     }
 }
 
-fn print(queue: Receiver<String>, (unwritten, written): &Backlog) {
-    for line in queue {
-        // One write, so that the sandbox's own output cannot land inside the line.
-        let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
-        let mut unwritten = lock(unwritten);
-        *unwritten = unwritten.saturating_sub(1);
-        written.notify_one();
-    }
+fn print(queue: &lines::Receiver) {
+    queue.write_until_closed(|line| _ = io::stderr().write_all(line.as_bytes()));
 }

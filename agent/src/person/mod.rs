@@ -5,6 +5,7 @@ pub mod control;
 mod desk;
 mod hold;
 mod line;
+mod lines;
 mod notify;
 pub(crate) mod ntfy;
 #[doc(hidden)]

@@ -4,14 +4,14 @@ use std::{
     collections::VecDeque,
     io::Write,
     process::{Child, Command, ExitStatus, Stdio},
-    sync::{Arc, Mutex, MutexGuard, Weak, mpsc::SyncSender},
+    sync::{Arc, Mutex, MutexGuard, Weak},
     thread,
 };
 
 use anyhow::{Result, ensure};
 use syshold_sys::process;
 
-use super::{Hold, HoldId, board::Board};
+use super::{Hold, HoldId, board::Board, lines};
 use crate::{sync::lock, text::Escaped};
 
 /// Commands that may run at once, so that a flood of holds is not a flood of processes. Further holds wait their turn.
@@ -23,7 +23,7 @@ pub struct Notifier(Arc<Shared>);
 struct Shared {
     argv: Arc<[String]>,
     board: Arc<Board>,
-    complaints: SyncSender<String>,
+    complaints: lines::Sender,
     queue: Mutex<Queue>,
 }
 
@@ -35,7 +35,7 @@ struct Queue {
 
 impl Notifier {
     /// `argv` is not empty.
-    pub fn new(argv: Vec<String>, board: Arc<Board>, complaints: SyncSender<String>) -> Self {
+    pub fn new(argv: Vec<String>, board: Arc<Board>, complaints: lines::Sender) -> Self {
         Self(Arc::new(Shared { argv: argv.into(), board, complaints, queue: Mutex::default() }))
     }
 
@@ -69,7 +69,7 @@ impl Shared {
 
     fn complain(&self, error: &anyhow::Error) {
         let program: Escaped<'_> = Escaped::new(&self.argv[0]);
-        let _ = self.complaints.try_send(format!("syshold: the notify command `{program}` failed: {error}"));
+        self.complaints.send(format!("syshold: the notify command `{program}` failed: {error}"));
     }
 }
 

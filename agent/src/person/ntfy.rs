@@ -5,7 +5,7 @@
 use std::{
     collections::{HashMap, VecDeque},
     io::{BufRead, BufReader, Read},
-    sync::{Arc, Mutex, Weak, mpsc::SyncSender},
+    sync::{Arc, Mutex, Weak},
     thread,
     time::Duration,
 };
@@ -15,7 +15,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use ureq::Agent;
 
-use super::{Answer, Hold, HoldId, Scope, board::Board, prompt};
+use super::{Answer, Hold, HoldId, Scope, board::Board, lines, prompt};
 use crate::{
     action::Digest,
     policy::Ntfy,
@@ -39,7 +39,7 @@ pub struct Phone(Arc<Shared>);
 struct Shared {
     link: Link,
     board: Arc<Board>,
-    complaints: SyncSender<String>,
+    complaints: lines::Sender,
     state: Mutex<State>,
 }
 
@@ -71,7 +71,7 @@ pub fn send_test(settings: &Ntfy) -> Result<()> {
 }
 
 impl Phone {
-    pub fn new(settings: Ntfy, board: Arc<Board>, complaints: SyncSender<String>) -> Result<Self> {
+    pub fn new(settings: Ntfy, board: Arc<Board>, complaints: lines::Sender) -> Result<Self> {
         Ok(Self(Arc::new(Shared { link: Link::new(settings)?, board, complaints, state: Mutex::default() })))
     }
 
@@ -185,7 +185,7 @@ impl Shared {
                 "syshold: ntfy fails, and is tried again; holds can be answered in the other ways: {}",
                 Escaped::new(&cause)
             );
-            let _ = self.complaints.try_send(line);
+            self.complaints.send(line);
         }
     }
 }

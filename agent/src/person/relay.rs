@@ -4,7 +4,7 @@
 use std::{
     io::{Read, Write},
     os::{fd::AsFd, unix::net::UnixStream},
-    sync::{Arc, mpsc::Receiver},
+    sync::Arc,
     thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
@@ -20,6 +20,7 @@ use super::{
     Answer, Hold, HoldId,
     board::Board,
     line::{self, Editor, GAP, INTERRUPT},
+    lines,
     pty::Pty,
     screen::{self, Placement},
     tty::Tty,
@@ -54,7 +55,7 @@ impl Drop for Handle {
 }
 
 /// `None` if stdio has no terminal.
-pub fn start(board: Arc<Board>, prompts: bool, lines: Option<Receiver<String>>) -> Result<Option<(Handle, Terminal)>> {
+pub fn start(board: Arc<Board>, prompts: bool, lines: Option<lines::Receiver>) -> Result<Option<(Handle, Terminal)>> {
     let Some(tty) = Tty::from_stdio()? else { return Ok(None) };
     let (pty, terminal): (Pty, Terminal) = Pty::like(&tty)?;
     let (bell, rung): (UnixStream, UnixStream) = UnixStream::pair()?;
@@ -72,7 +73,7 @@ struct Relay {
     pty: Pty,
     board: Arc<Board>,
     prompts: bool,
-    lines: Option<Receiver<String>>,
+    lines: Option<lines::Receiver>,
     asking: Option<Question>,
     asked_last: Option<Instant>,
     typed_last: Option<Instant>,
@@ -145,8 +146,8 @@ impl Relay {
 
     fn show_output(&mut self) {
         self.pty.copy_output(&self.tty);
-        for line in self.lines.iter().flat_map(Receiver::try_iter) {
-            self.tty.write(format!("{line}\n").replace('\n', "\r\n").as_bytes());
+        if let Some(lines) = &self.lines {
+            lines.write_queued(|line| self.tty.write(line.replace('\n', "\r\n").as_bytes()));
         }
     }
 

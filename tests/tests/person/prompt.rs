@@ -212,3 +212,18 @@ fn what_a_notify_command_leaves_running_is_reaped() {
     world.deny(&hold, &[]);
     job.wait().exits(1);
 }
+
+#[test]
+fn a_denial_comes_before_the_complaint_of_the_refused_program() {
+    let world = World::new();
+    let names = Vec::from_iter((0..10).map(|name| format!("../library/{name}")));
+    names.iter().for_each(|name| world.write(name, "text"));
+    let terminal = Terminal::with_size(&world, 100, 400);
+    let child = terminal.start(&world, &world.sandbox(&["--on-hold", "deny"], &format!("cat {}", names.join(" "))));
+    assert_eq!(status(child), Some(1));
+    terminal.expect("denied: read");
+    let screen = terminal.text();
+    for name in names {
+        assert!(screen.contains(&format!("library`.\ncat: {name}: Permission denied\n")), "{screen}");
+    }
+}
