@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 const PARKED: &str = "parked";
 /// A killed process that takes longer to go is stuck in the kernel.
 pub const DYING_TIME: Duration = Duration::from_secs(20);
-const DYING_POLL: Duration = Duration::from_millis(2);
+pub const DYING_POLL: Duration = Duration::from_millis(2);
 
 #[derive(Clone)]
 pub struct Cgroup {

@@ -130,5 +130,8 @@ impl Connection {
         if let Some((id, cgroup)) = self.sandbox {
             self.shared.close(id, &cgroup).await;
         }
+        if let Some(placement) = self.placement {
+            placement.restore().await;
+        }
     }
 }

@@ -4,14 +4,15 @@
 //! that is alone in its cgroup moves into a leaf. Otherwise the sandbox gets a sibling with the lower of both limits.
 
 use std::{
-    fs,
+    fs, io,
     path::{Path, PathBuf},
+    time::Instant,
 };
 
 use anyhow::{Context, Result};
 use syshold_sys::cgroup::{Limits, cgroup2_mount, set};
 
-use super::cgroup::members;
+use super::cgroup::{DYING_POLL, DYING_TIME, members};
 
 const LEAF: &str = "syshold-supervisor";
 
@@ -55,6 +56,17 @@ impl Placement {
             }
         }
         Ok(())
+    }
+
+    /// Drops it, and then waits for a caller that is exiting: the kernel does not move that one, so the leaf stays busy.
+    pub async fn restore(self) {
+        let leaf = self.has_leaf.then(|| self.parent.join(LEAF));
+        drop(self);
+        let is_busy = |leaf| fs::remove_dir(leaf).is_err_and(|error| error.kind() == io::ErrorKind::ResourceBusy);
+        let deadline = Instant::now() + DYING_TIME;
+        while leaf.as_deref().is_some_and(is_busy) && Instant::now() < deadline {
+            tokio::time::sleep(DYING_POLL).await;
+        }
     }
 }
 

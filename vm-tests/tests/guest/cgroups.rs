@@ -1,9 +1,9 @@
 //! The sandbox's cgroup: its limits hold, it cannot be left, and it goes when the sandbox does.
 
-use std::fs;
+use std::{fs, path::Path, process::Command};
 
 use nix::unistd::Pid;
-use syshold_tests::{PAUSE, Ran, USER, World, wait_until};
+use syshold_tests::{PAUSE, USER, World, wait_for, wait_until};
 use syshold_vm_tests::{cgroup, require_ebpf, world};
 
 /// Only this test's user is given leave to move between cgroups.
@@ -23,7 +23,7 @@ fn memory() {
 }
 
 /// Runs `shell`, in which `$RUN` starts a sandbox, in a new cgroup with a limit of 96 MiB.
-fn in_limited_cgroup(world: &World, name: &str, limits: &str, shell: &str) -> Ran {
+fn in_limited_cgroup(world: &World, name: &str, limits: &str, shell: &str) -> Command {
     let run = format!("syshold run --backend ebpf --policy {} --", limited(world, limits));
     let mut command = world.root_shell(&format!(
         "set -e; top=/sys/fs/cgroup; echo +memory > $top/cgroup.subtree_control; mkdir -p $top/{name}
@@ -31,7 +31,7 @@ fn in_limited_cgroup(world: &World, name: &str, limits: &str, shell: &str) -> Ra
         exec setpriv --reuid {USER} --regid {USER} --clear-groups sh -c \"$SHELL\""
     ));
     command.env("RUN", run).env("SHELL", shell);
-    world.start(command).wait()
+    command
 }
 
 #[test]
@@ -43,12 +43,37 @@ fn a_callers_limit_binds_its_sandbox_with_and_without_limits_of_its_own() {
         ("alone", "memory = '1GiB'", "exec $RUN sh hog", "/alone/syshold."),
         ("crowded", "processes = 99", "$RUN sh hog; true", "/syshold."),
     ] {
-        let ran = in_limited_cgroup(&world, name, limits, shell);
+        let ran = world.start(in_limited_cgroup(&world, name, limits, shell)).wait();
         assert!(ran.stdout.starts_with(&format!("0::{place}")) && !world.exists("survived"), "{name}: {ran}");
-        wait_until("the cgroup to be as it was", || fs::remove_dir(format!("/sys/fs/cgroup/{name}")).is_ok());
+        wait_until(&format!("{name} to be as it was"), || fs::remove_dir(format!("/sys/fs/cgroup/{name}")).is_ok());
     }
     world.run(&[], "sh hog").ok();
     assert!(world.exists("survived"));
+}
+
+/// The kernel does not move a process that is exiting, as the supervisor may be when the daemon tidies up. To make that moment
+/// last, a process beside it exits with a deleted file open on a frozen file system.
+#[test]
+fn a_slow_exit_leaves_the_callers_cgroup_as_it_was() {
+    let world = world();
+    let cgroup = Path::new("/sys/fs/cgroup/slow");
+    let shell = format!("exec $RUN sh -c '{PAUSE}'");
+    let mut job = world.start_paused(in_limited_cgroup(&world, "slow", "memory = '1GiB'", &shell));
+    let slow = world.start(world.root_shell(
+        "set -e; cd /tmp; truncate -s 8M image; mkfs.ext4 -q image; mkdir frozen; mount -o loop image frozen
+        exec 9> frozen/file; rm frozen/file; fsfreeze -f frozen
+        echo $$ > /sys/fs/cgroup/slow/syshold-supervisor/cgroup.procs; echo $$",
+    ));
+    let pid = wait_for("its last word", || slow.stdout().trim().parse::<u32>().ok());
+    wait_until("its exit", || fs::read_link(format!("/proc/{pid}/exe")).is_err());
+    job.resume();
+    job.wait().ok();
+    let controllers = cgroup.join("cgroup.subtree_control");
+    wait_until("the daemon to tidy up", || !fs::read_to_string(&controllers).unwrap().contains("memory"));
+    assert!(fs::read_to_string(format!("/proc/{pid}/status")).unwrap().contains("State:\tD"), "it is still exiting");
+    world.root_sh("fsfreeze -u /tmp/frozen").ok();
+    slow.wait().ok();
+    wait_until("the cgroup to be as it was", || fs::remove_dir(cgroup).is_ok());
 }
 
 #[test]
@@ -90,8 +115,7 @@ fn cpus_are_throttled_and_the_cgroup_goes_with_the_sandbox() {
     let script = format!("echo $$ > pid; {PAUSE}; until test -e enough; do :; done");
     let mut job = world.start_paused(world.sandbox(&["--policy", &limited(&world, "cpus = 0.1")], &script));
     let own = cgroup(Pid::from_raw(world.read("pid").trim().parse().unwrap()));
-    let has_quota =
-        |path: &&std::path::Path| fs::read_to_string(path.join("cpu.max")).is_ok_and(|max| max == "10000 100000\n");
+    let has_quota = |path: &&Path| fs::read_to_string(path.join("cpu.max")).is_ok_and(|max| max == "10000 100000\n");
     let limited = own.ancestors().find(has_quota).expect("a cgroup with the quota");
     job.resume();
     wait_until("throttling", || !fs::read_to_string(limited.join("cpu.stat")).unwrap().contains("nr_throttled 0\n"));
