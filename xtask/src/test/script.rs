@@ -12,8 +12,8 @@ pub fn write(share: &[Batch], variables: &Variables) -> Vec<u8> {
         let suite = batch.planned.suite;
         let others = batch.only(|test| !suite.own_daemon.matches(test));
         background.extend(line(&others.only(|test| suite.mostly_asleep.matches(test)), variables, "in_background "));
-        shared.extend(line(&others.only(|test| !suite.mostly_asleep.matches(test)), variables, ""));
-        alone.extend(line(&batch.only(|test| suite.own_daemon.matches(test)), variables, ""));
+        shared.extend(line(&others.only(|test| !suite.mostly_asleep.matches(test)), variables, "in_turn "));
+        alone.extend(line(&batch.only(|test| suite.own_daemon.matches(test)), variables, "in_turn "));
     }
     [FUNCTIONS.as_bytes(), b"start_daemon\n", &background, &shared, b"stop_daemon\n", &alone, b"conclude\n"].concat()
 }

@@ -30,6 +30,13 @@ suite() {
     grep -q "^test result: ok. $count passed" "$log" || echo "$name" >> /run/failed
 }
 
+# in_turn COMMAND...: virtiofsd keeps a descriptor for each file that the guest has cached, and the host may allow it no more
+# than 20,000. Together, the suites with real agents and tools read more files than that.
+in_turn() {
+    [ "$(cut -f 1 /proc/sys/fs/inode-nr)" -lt 8000 ] || echo 3 > /proc/sys/vm/drop_caches
+    "$@"
+}
+
 in_background() {
     "$@" &
     background="$background $!"
