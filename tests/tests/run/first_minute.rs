@@ -38,7 +38,7 @@ fn a_kernel_without_landlock_gets_one_sentence() {
 /// Nothing is on `PATH` but these and syshold.
 fn with_programs(names: &str) -> World {
     let mut world = World::new();
-    let setup = "mkdir ~/bin && cd ~/bin && for name in syshold sh stty setsid; do ln -s $(command -v $name); done";
+    let setup = "mkdir ~/bin && cd ~/bin && for name in syshold env sh stty setsid; do ln -s $(command -v $name); done";
     world.sh(&format!("{setup} && for name in {names}; do ln -s /bin/false $name; done")).ok();
     world.export("PATH", world.home().join("bin"));
     world
