@@ -16,6 +16,7 @@ use anyhow::{Result, anyhow};
 use tempfile::TempDir;
 
 use super::{
+    affinity::Pinned,
     kernel::{Kernel, Series},
     qemu::{self, PORTS, Process},
     share,
@@ -75,6 +76,7 @@ impl Guest {
         let job: TempDir = tempfile::Builder::new().prefix("syshold-guest-").tempdir()?;
         let job: &Path = job.path();
         self.lay_out(job, &kernel, command)?;
+        let _pinned = qemu::is_emulated(self, &kernel)?.then(Pinned::new).transpose()?;
         let _server: Process = share::serve(job, &visible(job)?)?;
 
         let [out, err, _status] =

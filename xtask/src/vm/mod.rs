@@ -3,6 +3,7 @@
 //! A guest's root is the host's, read-only under a tmpfs overlay, so it has the host's programs and cannot change the
 //! host's files. It has no network device.
 
+mod affinity;
 mod apt;
 mod guest;
 mod kernel;

@@ -62,6 +62,10 @@ impl Drop for Process {
     }
 }
 
+pub fn is_emulated(guest: &Guest, kernel: &Kernel) -> Result<bool> {
+    Ok(guest.count_instructions || !kvm_works(kernel)?)
+}
+
 /// Boots a guest. The files that QEMU reads and writes are all in `job`.
 pub fn boot(guest: &Guest, kernel: &Kernel, job: &Path) -> Result<Process> {
     let mut qemu: Command = machine(kernel, job)?;
@@ -79,7 +83,8 @@ pub fn boot(guest: &Guest, kernel: &Kernel, job: &Path) -> Result<Process> {
         .args(["-object", &format!("memory-backend-memfd,id=memory,size={MEMORY},share=on")])
         .args(["-machine", "memory-backend=memory"])
         .args(["-chardev", &format!("socket,id=files,path={}", share::SOCKET)])
-        .args(["-device", "vhost-user-fs-pci,chardev=files,tag=host"])
+        // With event indices, one lost interrupt is the last: no later reply raises another.
+        .args(["-device", "vhost-user-fs-pci,chardev=files,tag=host,event_idx=off"])
         .args(["-drive", "file=scratch,format=raw,if=virtio,cache=unsafe"])
         .args(["-device", "virtio-serial-pci"]);
     if let Some(disk) = &kernel.programs {
