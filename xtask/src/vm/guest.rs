@@ -76,13 +76,14 @@ impl Guest {
         let job: TempDir = tempfile::Builder::new().prefix("syshold-guest-").tempdir()?;
         let job: &Path = job.path();
         self.lay_out(job, &kernel, command)?;
-        let _pinned = qemu::is_emulated(self, &kernel)?.then(Pinned::new).transpose()?;
+        let kvm = !self.count_instructions && qemu::kvm_works(&kernel)?;
+        let _pinned = (!kvm).then(Pinned::new).transpose()?;
         let _server: Process = share::serve(job, &visible(job)?)?;
 
         let [out, err, _status] =
             PORTS.map(|port| File::create(job.join(port)).and_then(|_| File::open(job.join(port))));
         let (mut out, mut err): (File, File) = (out?, err?);
-        let mut machine: Process = qemu::boot(self, &kernel, job)?;
+        let mut machine: Process = qemu::boot(self, &kernel, kvm, job)?;
         let start: Instant = Instant::now();
         loop {
             let ended: bool = machine.has_ended()?;

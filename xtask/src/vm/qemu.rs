@@ -62,16 +62,12 @@ impl Drop for Process {
     }
 }
 
-pub fn is_emulated(guest: &Guest, kernel: &Kernel) -> Result<bool> {
-    Ok(guest.count_instructions || !kvm_works(kernel)?)
-}
-
 /// Boots a guest. The files that QEMU reads and writes are all in `job`.
-pub fn boot(guest: &Guest, kernel: &Kernel, job: &Path) -> Result<Process> {
+pub fn boot(guest: &Guest, kernel: &Kernel, kvm: bool, job: &Path) -> Result<Process> {
     let mut qemu: Command = machine(kernel, job)?;
     if guest.count_instructions {
         qemu.args(["-accel", "tcg", "-icount", "shift=0,sleep=off"]);
-    } else if kvm_works(kernel)? {
+    } else if kvm {
         qemu.args(["-accel", "kvm", "-cpu", "host", "-smp", &guest.cpus.to_string()]);
     } else {
         // With a thread for each CPU, one can run stale code while another patches the kernel's, as attaching a hook does.
@@ -114,7 +110,7 @@ fn machine(kernel: &Kernel, job: &Path) -> Result<Command> {
 }
 
 /// Some nested hosts offer `/dev/kvm` and then hang the guest, so one boot has to reach user space first.
-fn kvm_works(kernel: &Kernel) -> Result<bool> {
+pub fn kvm_works(kernel: &Kernel) -> Result<bool> {
     let has_hardware =
         fs::read_to_string("/proc/cpuinfo")?.split_whitespace().any(|flag| matches!(flag, "vmx" | "svm"));
     if kernel.arch != Arch::HOST || !has_hardware || File::options().read(true).write(true).open("/dev/kvm").is_err() {
