@@ -1,8 +1,8 @@
 //! Keeps an emulated guest and all that serves it on one of the host's CPUs.
 //!
-//! A guest that is emulated on one thread gets none of the memory barriers that it asks for. Were a device served on
+//! A guest that is emulated on one thread may not get the memory barriers that it asks for. Were a device served on
 //! another CPU, each side could miss the other's last write to their queue, and the guest would wait for ever for an
-//! interrupt. On one CPU there is nothing to reorder.
+//! interrupt. On one CPU there is nothing to reorder. The hang is rare, and no test provokes it.
 
 use std::sync::Mutex;
 
