@@ -41,7 +41,7 @@ const THREAD_LIMIT: usize = 2048;
 const SPARE_THREADS: usize = 4;
 const TICK: Duration = Duration::from_millis(10);
 const IDLE_TICK: Duration = Duration::from_millis(50);
-/// How long the end of a sandbox waits for a thread that is stuck in a file system.
+/// How long to wait for an interrupted thread, which may be stuck in a file system.
 const PATIENCE: Duration = Duration::from_secs(5);
 
 thread_local! {
@@ -248,6 +248,10 @@ impl Pool {
         let this: Pthread = pthread::pthread_self();
         lock(&self.threads).blocked.insert(this, Blocked { call, was_signalled: false, stop: None });
         let result: Result<T, Stop> = loop {
+            // A caller that died before this call was listed has escaped `end_deserted_calls`.
+            if !self.listener.is_waiting(call.id) {
+                break Err(Errno::ESRCH.into());
+            }
             match attempt() {
                 Err(Errno::EINTR) if self.is_stopped() => break Err(Errno::EINTR.into()),
                 Err(Errno::EINTR) => match lock(&self.threads).blocked.get(&this).and_then(|blocked| blocked.stop) {
@@ -263,11 +267,11 @@ impl Pool {
 
     /// Returns once no thread is blocked for a caller that has died. The monitor would see to that too, but later.
     pub fn end_deserted_calls(&self) {
-        let deadline = Instant::now() + IDLE_TICK;
+        let deadline = Instant::now() + PATIENCE;
         let is_deserted = |blocked: &Blocked| !self.listener.is_waiting(blocked.call.id);
         while lock(&self.threads).blocked.values().any(is_deserted) && Instant::now() < deadline {
             self.interrupt_blocked();
-            thread::yield_now();
+            thread::sleep(TICK / 10);
         }
     }
 

@@ -214,7 +214,8 @@ impl<'a> Syscall<'a> {
         self.pool.block(self.notification, attempt)
     }
 
-    pub fn end_deserted_calls(&self) {
+    pub fn end_deserted_calls(&mut self) {
+        self.locked = None;
         self.pool.end_deserted_calls();
     }
 
