@@ -72,7 +72,7 @@ LD_LIBRARY_PATH=$squid/usr/lib/x86_64-linux-gnu exec $squid/usr/sbin/squid -N -f
 
 /// The second event comes only once the WebSocket has been used.
 const SERVICES: &str = r#"cd ~/servers; exec python3 -c '
-import grpc, http.server, ssl, threading, websockets.sync.server
+import asyncio, grpc, http.server, ssl, threading, websockets.asyncio.server
 from concurrent.futures import ThreadPoolExecutor
 def tls():
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER); context.load_cert_chain("server.pem", "key.pem"); return context
@@ -90,12 +90,15 @@ class Events(http.server.BaseHTTPRequestHandler):
 events = http.server.ThreadingHTTPServer(("203.0.113.20", 3002), Events)
 events.socket = tls().wrap_socket(events.socket, server_side=True)
 threading.Thread(target=events.serve_forever).start()
-def echo(socket):
-    socket.send(socket.recv()); used.release()
-websockets.sync.server.serve(echo, "203.0.113.20", 3003, ssl=tls()).serve_forever()'"#;
+async def echo(socket):
+    await socket.send(await socket.recv()); used.release()
+async def listen():
+    await (await websockets.asyncio.server.serve(echo, "203.0.113.20", 3003, ssl=tls())).serve_forever()
+asyncio.run(listen())'"#;
 
+/// Not `websockets.sync`: over TLS it loses a handshake now and then, even with no sandbox.
 const CLIENT: &str = r#"python3 -c '
-import grpc, httpx, queue, requests, sys, urllib.request, websockets.sync.client
+import asyncio, grpc, httpx, queue, requests, sys, urllib.request, websockets.asyncio.client
 assert sys.version_info[:2] == (3, 13)
 channel, outbox = grpc.secure_channel("services.test:3001", grpc.ssl_channel_credentials()), queue.Queue()
 call = channel.stream_stream("/Echo/Say")(iter(outbox.get, None))
@@ -103,6 +106,9 @@ for word in b"one", b"two":
     outbox.put(word); assert next(call) == word
 outbox.put(None)
 assert list(call) == [] and dict(call.trailing_metadata())["mood"] == "fine"
+async def greet():
+    async with websockets.asyncio.client.connect("wss://services.test:3003/socket") as socket:
+        await socket.send("hello"); assert await socket.recv() == "hello"
 url = "https://services.test:3002/events"
 for lines in (
     lambda: (line.decode().strip() for line in urllib.request.urlopen(url)),
@@ -111,8 +117,7 @@ for lines in (
 ):
     events = filter(None, lines())
     assert next(events) == "data: one"
-    with websockets.sync.client.connect("wss://services.test:3003/socket") as socket:
-        socket.send("hello"); assert socket.recv() == "hello"
+    asyncio.run(greet())
     assert next(events) == "data: two"
 '"#;
 
