@@ -22,7 +22,16 @@ pub fn jobs() -> [(&'static str, Guest); 3] {
     let syshold = Cross { arch: Arch::Arm64, profile: Profile::Release }.syshold();
     let jobs = [("arm_seccomp", Machine::FmodRet), ("arm_ebpf", Machine::V6_12), ("arm_oldest", Machine::V6_1)];
     jobs.map(|(job, machine)| {
-        (job, Guest { arch: Arch::Arm64, syshold: Some(syshold.clone()), timeout: TIMEOUT, ..machine.guest() })
+        (
+            job,
+            Guest {
+                arch: Arch::Arm64,
+                syshold: Some(syshold.clone()),
+                has_priority: true,
+                timeout: TIMEOUT,
+                ..machine.guest()
+            },
+        )
     })
 }
 

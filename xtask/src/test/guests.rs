@@ -92,7 +92,8 @@ fn count(share: &[Batch]) -> usize {
 
 fn test_in(machine: Machine, cpus: u8, share: &[Batch], scope: &Scope) -> Result<()> {
     let timeout = scope.timeout.unwrap_or(Guest::TIMEOUT + TIME_FOR_A_TEST * count(share).try_into()?);
-    let guest = Guest { syshold: Some(scope.guest_syshold()), cpus, timeout, ..machine.guest() };
+    let guest =
+        Guest { syshold: Some(scope.guest_syshold()), cpus, has_priority: scope.whole, timeout, ..machine.guest() };
     // It is too long for an argument.
     let mut file = tempfile::NamedTempFile::new_in(target())?;
     file.write_all(&script::write(share, &scope.guest_env))?;

@@ -9,8 +9,10 @@ use std::sync::Mutex;
 use anyhow::{Context, Result};
 use nix::{
     sched::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity},
-    unistd::Pid,
+    unistd::{Pid, gettid},
 };
+
+use crate::host::{Run, as_root};
 
 const THIS_THREAD: Pid = Pid::from_raw(0);
 
@@ -47,6 +49,12 @@ impl Drop for Pinned {
         }
         let _ = sched_setaffinity(THIS_THREAD, &self.before);
     }
+}
+
+/// Puts this thread, and the processes that it starts, ahead of the host's tests. A pinned guest cannot move away from
+/// those, and its clock runs on while it waits: after 10 s, the hooks take the daemon for stopped.
+pub fn raise_priority() -> Result<()> {
+    as_root("renice").args(["-10", "-p", &gettid().to_string()]).read().map(drop)
 }
 
 fn cpus(set: &CpuSet) -> impl Iterator<Item = usize> {

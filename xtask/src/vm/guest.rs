@@ -16,7 +16,7 @@ use anyhow::{Result, anyhow};
 use tempfile::TempDir;
 
 use super::{
-    affinity::Pinned,
+    affinity::{self, Pinned},
     kernel::{Kernel, Series},
     qemu::{self, PORTS, Process},
     share,
@@ -40,6 +40,8 @@ pub struct Guest {
     /// Whether the command runs as a service of systemd.
     pub systemd: bool,
     pub cpus: u8,
+    /// Whether, if emulated, it goes before other work on its CPU. So does the calling thread, from then on.
+    pub has_priority: bool,
     pub timeout: Duration,
     /// More parameters for the kernel.
     pub append: String,
@@ -56,6 +58,7 @@ impl Guest {
             count_instructions: false,
             systemd: false,
             cpus: 2,
+            has_priority: false,
             timeout: Self::TIMEOUT,
             append: String::new(),
         }
@@ -78,6 +81,9 @@ impl Guest {
         self.lay_out(job, &kernel, command)?;
         let kvm = !self.count_instructions && qemu::kvm_works(&kernel)?;
         let _pinned = (!kvm).then(Pinned::new).transpose()?;
+        if self.has_priority && !kvm {
+            affinity::raise_priority()?;
+        }
         let _server: Process = share::serve(job, &visible(job)?)?;
 
         let [out, err, _status] =
