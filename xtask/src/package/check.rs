@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use super::Packages;
 use crate::{
     arch::Arch,
-    cargo::{cargo, target},
+    cargo::cargo,
     cross::GLIBC,
     host::{self, PYTHON, Run, cached, checkout, step},
     vm::{Guest, Series},
@@ -87,7 +87,8 @@ fn check_installers(wheel: &Path) -> Result<()> {
         let mut url = OsString::from("file://");
         url.push(checkout());
         let mut install = cargo(&["install", "--quiet", "--locked", "--debug", "syshold", "--git"]);
-        install.arg(url).arg("--root").arg(root).arg("--target-dir").arg(target().join("install")).current_dir(root);
+        // In a target directory that is kept, cargo takes an older commit's build for this one's: rust-lang/cargo#13259.
+        install.arg(url).arg("--root").arg(root).arg("--target-dir").arg(root.join("target")).current_dir(root);
         install
     })
 }
