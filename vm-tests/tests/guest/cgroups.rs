@@ -143,5 +143,9 @@ fn a_sandbox_cannot_leave_even_where_its_user_could() {
         assert_eq!(ran.stdout, "");
         assert!(world.exists("notes.md"));
     }
+    let limit = "echo 9 > /sys/fs/cgroup/refuge/cgroup.max.depth";
+    world.run(&["--write", "/sys/fs/cgroup/refuge"], &format!("! {limit}")).ok().says("Permission denied");
+    assert_eq!(fs::read_to_string("/sys/fs/cgroup/refuge/cgroup.max.depth").unwrap(), "max\n");
+    world.sh(limit).ok();
     world.root_sh("chown 0 /sys/fs/cgroup/cgroup.procs").ok();
 }
