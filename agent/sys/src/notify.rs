@@ -144,7 +144,20 @@ pub fn copy_thread_descriptor(tid: Pid, descriptor: RawFd) -> Result<OwnedFd> {
 
 /// Whether anybody has this file open for writing. `file` is open for reading, and must be closed at once.
 pub fn has_writer(file: OwnedFd) -> Result<bool> {
-    // A writer that comes before the close breaks the lease, and the default signal for that would kill us.
+    lease_is_refused(file.as_fd())
+}
+
+/// As [`has_writer`], for a descriptor that stays open.
+pub fn has_writer_through(file: BorrowedFd<'_>) -> Result<bool> {
+    if lease_is_refused(file)? {
+        return Ok(true);
+    }
+    // SAFETY: the call takes no pointer.
+    Errno::result(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_UNLCK) }).map(|_| false)
+}
+
+fn lease_is_refused(file: BorrowedFd<'_>) -> Result<bool> {
+    // A writer that comes before its end breaks the lease, and the default signal for that would kill us.
     // SAFETY: the call takes no pointer.
     Errno::result(unsafe { libc::fcntl(file.as_raw_fd(), F_SETSIG, libc::SIGWINCH) })?;
     // SAFETY: the call takes no pointer.

@@ -33,6 +33,15 @@ fn an_earlier_steps_work_is_saved_with_no_question() {
 }
 
 #[test]
+fn an_earlier_steps_work_is_saved_though_it_is_unreadable() {
+    let world = World::new();
+    world.run(&["--on-hold", "deny"], "echo text > hidden; chmod 0 hidden; rm -f hidden; true").ok();
+    assert!(!world.exists("hidden"));
+    undo_to(&world, "rm -f hidden");
+    assert_eq!(world.sh("stat -c %a hidden; chmod 600 hidden; cat hidden").ok().stdout, "0\ntext\n");
+}
+
+#[test]
 fn a_rename_does_not_make_earlier_work_free_to_destroy() {
     let world = World::new();
     world.run(&[], "echo work | tee a; perl -e 'rename a, b; unlink b'; true").ok();

@@ -34,6 +34,7 @@ struct Stamp {
     changed: (i64, i64),
     /// The time of the last write, and the size.
     content: (i64, i64, u64),
+    is_readable: bool,
 }
 
 impl Stamp {
@@ -42,6 +43,7 @@ impl Stamp {
         metadata.is_file().then(|| Self {
             changed: (metadata.ctime(), metadata.ctime_nsec()),
             content: (metadata.mtime(), metadata.mtime_nsec(), metadata.size()),
+            is_readable: metadata.mode() & libc::S_IRUSR != 0,
         })
     }
 
@@ -91,7 +93,7 @@ impl Ledger {
                 Some(now) if now != then => {
                     // A new name or mode from outside. The content is still the sandbox's, and so is a file that undo has
                     // had to make readable for a moment.
-                    let stays_own = known.holder.is_none() && file.metadata.mode() & libc::S_IRUSR == 0;
+                    let stays_own = known.holder.is_none() && !(then.is_readable && now.is_readable);
                     known.holder = (!stays_own).then_some(ImageId::LAUNCHER);
                     (known.marks, known.stamp) = (Marks::empty(), Some(now));
                     false
@@ -253,6 +255,7 @@ impl Ledger {
     pub fn look_while_readable(&mut self, file: &Node) {
         self.writers.make_due(Identity::of(file));
         self.stamp_closed_files();
+        self.writers.keep_reader(Identity::of(file));
     }
 
     /// Returns whether some are still open.

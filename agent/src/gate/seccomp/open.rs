@@ -3,14 +3,17 @@
 
 use std::{
     fs::FileType,
-    os::{fd::OwnedFd, unix::fs::FileTypeExt},
+    os::{
+        fd::OwnedFd,
+        unix::fs::{FileTypeExt, MetadataExt},
+    },
     sync::Arc,
 };
 
 use nix::{
     errno::Errno,
     fcntl::{self, AT_FDCWD, AtFlags, OFlag},
-    sys::stat::Mode,
+    sys::stat::{self, FchmodatFlags, Mode},
     unistd::{self, AccessFlags},
 };
 
@@ -181,6 +184,7 @@ impl Opener {
         }
         let (opened, image) = (file.open(flags)?, syscall.image());
         syscall.ledger().opened(file, appends, image);
+        follow_unreadable(syscall, file)?;
         Ok(opened)
     }
 
@@ -218,7 +222,20 @@ fn adopt_open(syscall: &mut Syscall<'_>, file: OwnedFd, flags: OFlag, marks: Mar
     syscall.ledger().adopt(&node, marks);
     let image = syscall.image();
     syscall.ledger().opened(&node, appends, image);
+    follow_unreadable(syscall, &node)?;
     Ok(file)
+}
+
+/// To follow a file takes the right to read it. One of the sandbox's own that lacks that is given it for a moment.
+fn follow_unreadable(syscall: &mut Syscall<'_>, file: &Node) -> nix::Result<()> {
+    let mode = Mode::from_bits_truncate(file.metadata.mode());
+    let set_mode = |mode| stat::fchmodat(AT_FDCWD, file.pinned().as_str(), mode, FchmodatFlags::FollowSymlink);
+    if !mode.contains(Mode::S_IRUSR) && syscall.ledger().is_own(file) && set_mode(mode | Mode::S_IRUSR).is_ok() {
+        syscall.ledger().look_while_readable(file);
+        set_mode(mode)?;
+        syscall.ledger().changed(file);
+    }
+    Ok(())
 }
 
 /// No write is trapped, so this comes before the caller has its descriptor.

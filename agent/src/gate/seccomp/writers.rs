@@ -5,7 +5,10 @@
 
 use std::{
     collections::HashMap,
-    os::unix::fs::MetadataExt,
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::fs::MetadataExt,
+    },
     thread,
     time::{Duration, Instant},
 };
@@ -30,6 +33,8 @@ const SETTLING: [u64; 4] = [1, 10, 100, 0];
 
 pub struct Writers {
     files: HashMap<Identity, Open>,
+    /// How many of them have a reader, and so count twice.
+    readers: usize,
     limit: usize,
     /// Made when it is first needed, since a user has few of them.
     inotify: Option<Inotify>,
@@ -43,6 +48,8 @@ struct Open {
     opens: u64,
     closes: u64,
     watch: Option<WatchDescriptor>,
+    /// For leases, once the file cannot be opened to read.
+    reader: Option<OwnedFd>,
     /// Undo may have only its length.
     is_appended: bool,
     /// Somebody else has written it, or may have.
@@ -59,7 +66,7 @@ impl Writers {
     pub fn new() -> Self {
         let descriptors = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(_, most)| most);
         let limit = MOST_FILES.min(descriptors / 2) as usize;
-        Self { files: HashMap::new(), limit, inotify: None, watches: HashMap::new() }
+        Self { files: HashMap::new(), readers: 0, limit, inotify: None, watches: HashMap::new() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -67,7 +74,7 @@ impl Writers {
     }
 
     pub fn is_full(&self) -> bool {
-        self.files.len() >= self.limit
+        self.files.len() + self.readers >= self.limit
     }
 
     /// False if there is no room to follow the file.
@@ -77,8 +84,8 @@ impl Writers {
             return false;
         }
         let open = self.files.entry(identity).or_insert_with(|| {
-            let (opens, closes, watch, is_appended, is_disturbed) = Default::default();
-            Open { file: file.clone(), since: now, due: now, opens, closes, watch, is_appended, is_disturbed }
+            let (opens, closes, watch, reader, is_appended, is_disturbed) = Default::default();
+            Open { file: file.clone(), since: now, due: now, opens, closes, watch, reader, is_appended, is_disturbed }
         });
         open.opens += 1;
         open.is_appended |= appends;
@@ -86,7 +93,9 @@ impl Writers {
     }
 
     pub fn remove(&mut self, identity: Identity) {
-        if let (Some(Open { watch: Some(watch), .. }), Some(inotify)) = (self.files.remove(&identity), &self.inotify) {
+        let Some(open) = self.files.remove(&identity) else { return };
+        self.readers -= usize::from(open.reader.is_some());
+        if let (Some(watch), Some(inotify)) = (open.watch, &self.inotify) {
             self.watches.remove(&watch);
             let _ = inotify.rm_watch(watch);
         }
@@ -143,6 +152,15 @@ impl Writers {
         self.watches.extend(open.watch.map(|watch| (watch, identity)));
     }
 
+    /// For a file that is about to be unreadable.
+    pub fn keep_reader(&mut self, identity: Identity) {
+        let has_room = !self.is_full();
+        let Some(open) = self.files.get_mut(&identity).filter(|open| open.reader.is_none()) else { return };
+        open.reader = has_room.then(|| open.file.open(OFlag::O_NONBLOCK)).and_then(Result::ok);
+        open.is_disturbed |= open.reader.is_none();
+        self.readers += usize::from(open.reader.is_some());
+    }
+
     fn count_closes(&mut self) {
         let Some(inotify) = self.inotify.as_ref().filter(|_| !self.watches.is_empty()) else { return };
         for event in std::iter::from_fn(|| inotify.read_events().ok()).flatten() {
@@ -165,8 +183,9 @@ impl Open {
             thread::sleep(Duration::from_millis(if is_open { *pause } else { 0 }));
             is_open
         };
-        if self.closes > self.opens || self.closes == self.opens && SETTLING.iter().all(stays_open) {
-            // That close was not the sandbox's.
+        let may_stay_open = || self.is_unreadable() || SETTLING.iter().all(stays_open);
+        if self.closes > self.opens || self.closes == self.opens && may_stay_open() {
+            // That close was not the sandbox's, or nothing can show that it was.
             (self.closes, self.is_disturbed) = (self.closes - 1, true);
         }
     }
@@ -175,8 +194,15 @@ impl Open {
         self.file.handle.metadata().ok().is_none_or(|now| now.mode() & 0o222 != 0)
     }
 
+    fn is_unreadable(&self) -> bool {
+        self.reader.is_none() && self.file.handle.metadata().is_ok_and(|now| now.mode() & libc::S_IRUSR == 0)
+    }
+
     fn lease(&self) -> nix::Result<bool> {
-        self.file.open(OFlag::O_NONBLOCK).and_then(notify::has_writer)
+        match &self.reader {
+            Some(reader) => notify::has_writer_through(reader.as_fd()),
+            None => self.file.open(OFlag::O_NONBLOCK).and_then(notify::has_writer),
+        }
     }
 
     /// Where no lease can be had, a file that has been left alone for a while counts as closed.

@@ -47,7 +47,11 @@ impl Recorder {
                 *file = Regular { backing: Some(Backing::Prefix), ..hashed.file().unwrap_or(file).clone() };
             }
             Cover::Content if is_removed && self.store.link(object, file, limit)? => {}
-            Cover::Content => self.store.copy(&object.read().context(UNREADABLE)?, file, limit)?,
+            Cover::Content => {
+                // A mode that the user has set is respected, and one that the sandbox has set is not.
+                let content = if object.own { disk::read(object) } else { object.read() };
+                self.store.copy(&content.context(UNREADABLE)?, file, limit)?;
+            }
         }
         Ok(())
     }
